@@ -1,0 +1,35 @@
+//! The part of wakeline that needs no operating system.
+//!
+//! A queue of work is a counter that only rises, and a wait is "the counter reached n". This crate
+//! decides *how* to wait, and leaves the sleeping and spinning to its caller:
+//!
+//! - a [`Port`] is what a wait needs from a queue, and a [`Line`] is a completion word;
+//! - a [`WaitPlan`] is the user's choice of strategy;
+//! - an [`Estimator`] learns how long work takes and how late this machine's timers fire;
+//! - a [`Wait`] is a pure state machine. Given the time and the port's answer, it gives a [`Step`].
+//!
+//! Time is an argument everywhere, so a test can replay any schedule under a [`ManualClock`].
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+extern crate alloc;
+
+mod budget;
+mod estimate;
+mod line;
+mod plan;
+mod port;
+mod report;
+mod schedule;
+mod time;
+mod wait;
+
+pub use budget::SpinBudget;
+pub use estimate::{Estimator, Signature};
+pub use line::{Line, LineError};
+pub use plan::{PlanError, Predict, WaitPlan};
+pub use port::{Bell, Port, Progress};
+pub use report::{Ending, Report};
+pub use time::{Clock, ManualClock, Time};
+pub use wait::{Step, Wait, Work};

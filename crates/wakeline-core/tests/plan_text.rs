@@ -1,0 +1,81 @@
+//! Wait plans as people type them.
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use wakeline_core::WaitPlan;
+
+fn canonical(text: &str) -> String {
+    text.parse::<WaitPlan>().unwrap().to_string()
+}
+
+#[test]
+fn fields_left_out_take_their_defaults() {
+    assert_eq!(WaitPlan::default().to_string(), "auto");
+    assert_eq!(canonical("poll"), "spin");
+    assert_eq!(canonical("flag:backstop_us=7"), "flag:park_us=100,backstop_us=7");
+    assert_eq!(
+        canonical("poll+predict"),
+        "spin+predict:margin_us=100,min_sleep_us=50,max_sleep_us=1000000,window=8"
+    );
+    assert!(canonical("poll+predict:max_sleep_us=9").contains("min_sleep_us=9,max_sleep_us=9"));
+}
+
+#[test]
+fn an_error_names_what_is_at_fault() {
+    let many: String = (1..=17).map(|rows| format!(";rows>={rows}:spin")).collect();
+    for (text, cause) in [
+        ("", "\"\" is not auto, spin"),
+        ("fast", "\"fast\" is not auto, spin"),
+        ("auto:x=1", "auto has no field \"x\""),
+        ("flag:park=1", "no field \"park\"; it has park_us, backstop_us"),
+        ("flag:park_us=-1", "park_us is \"-1\""),
+        ("flag:park_us", "park_us is \"\""),
+        ("flag:park_us=0", "park_us is 0"),
+        ("flag:park_us=1,park_us=2", "park_us is given twice"),
+        ("flag:backstop_us=18446744073709551615", "backstop_us is 18446744073709551615"),
+        ("block+predict", "predict follows spin or flag, not block"),
+        ("spin+guess", "not \"guess\""),
+        ("spin+predict:window=65", "window is 65"),
+        ("spin+predict:min_sleep_us=9,max_sleep_us=8", "min_sleep_us is 9"),
+        ("spin;rows>3:block", "\"rows>3:block\" is not rows>=N"),
+        ("spin;rows>=x:block", "rows is \"x\""),
+        ("spin;rows>=0:block", "rows>=0"),
+        ("spin;rows>=2:block;rows>=2:auto", "rows>=2 is given twice"),
+        (&format!("spin{many}"), "16 bands"),
+        (&" ".repeat(9000), "9000 bytes"),
+    ] {
+        let error = text.parse::<WaitPlan>().unwrap_err().to_string();
+        assert!(error.contains(cause), "{text:?} gave {error:?}");
+    }
+}
+
+const TOKENS: &str = "flag : park_us = 5 , backstop_us = 9 + predict : window = 2 , margin_us = 3 \
+                      ; rows >= 4 : block ; rows >= 8 : poll + predict";
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn case_and_white_space_change_nothing(
+        styles in prop::collection::vec((any::<bool>(), "[ \t\r\n\u{a0}]{0,2}"), 40),
+    ) {
+        let typed: String = TOKENS.split(' ').zip(&styles).map(|(token, (upper, space))| {
+            let token = if *upper { token.to_uppercase() } else { token.into() };
+            format!("{space}{token}{space}")
+        }).collect();
+        prop_assert_eq!(canonical(&typed), canonical(&TOKENS.replace(' ', "")));
+    }
+
+    #[test]
+    fn whatever_parses_survives_being_printed(
+        edits in prop::collection::vec((any::<prop::sample::Index>(), "[0-9]{0,21}|[;:,+=é]"), 0..3),
+    ) {
+        let mut tokens: Vec<&str> = TOKENS.split(' ').collect();
+        for (place, token) in &edits {
+            *place.get_mut(&mut tokens) = token;
+        }
+        if let Ok(plan) = tokens.concat().parse::<WaitPlan>() {
+            prop_assert_eq!(plan.to_string().parse(), Ok(plan));
+        }
+    }
+}
