@@ -1,0 +1,152 @@
+//! The work that a queue is given.
+
+use std::any::{Any, TypeId};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use smallvec::SmallVec;
+use wakeline_core::Signature;
+
+use super::Memory;
+use crate::kernel::Entry;
+use crate::memory::Block;
+use crate::{Raw, Result};
+
+/// Where a queue puts the device's time on reaching a timed record.
+pub type Stamp = Arc<OnceLock<Duration>>;
+
+/// The closure of [`Stream::enqueue`](crate::Stream::enqueue). It does not panic.
+pub type Foreign = Box<dyn FnOnce(&Raw) -> Result<()> + Send>;
+
+/// One operation. Copies and fills are never empty, and their two regions never overlap.
+#[allow(missing_docs, reason = "the variants say what their fields are")]
+#[allow(clippy::large_enum_variant, reason = "a box would cost each launch an allocation")]
+pub enum Command {
+    /// Copies from the host to the device.
+    Write { from: Region, to: Region },
+    /// Copies from the device to the host.
+    Read { from: Region, to: Region },
+    /// Copies within the device.
+    Copy { from: Region, to: Region },
+    /// Copies `rows` runs of `width` bytes, whose starts are a pitch apart.
+    Copy2d {
+        from: Region,
+        from_pitch: usize,
+        to: Region,
+        to_pitch: usize,
+        width: usize,
+        rows: usize,
+    },
+    /// Repeats `pattern`, whose length divides the region's offset and length.
+    Fill { to: Region, pattern: Box<[u8]> },
+    /// Runs a kernel.
+    Launch(Launch),
+    /// Notes the time.
+    Stamp(Stamp),
+    /// Lets the code at `site` queue work on these buffers. The queue takes the closure.
+    Foreign { buffers: Vec<Argument>, closure: Option<Foreign>, site: Signature },
+}
+
+/// A range of one allocation, which it keeps alive.
+pub struct Region {
+    pub(crate) block: Arc<Block>,
+    /// Where it starts, in bytes.
+    pub offset: usize,
+    /// Its length.
+    pub bytes: usize,
+}
+
+impl Region {
+    fn memory(&self) -> &dyn Memory {
+        self.block.memory().expect("a command is submitted only once its memory is allocated")
+    }
+
+    /// The allocation, as the back end that made it knows it.
+    pub(crate) fn native<M: Any>(&self) -> &M {
+        self.memory().as_any().downcast_ref().expect("a stream takes only its own device's memory")
+    }
+
+    /// The address of a region of host memory.
+    pub(crate) fn host(&self) -> *mut u8 {
+        self.memory().host().wrapping_add(self.offset)
+    }
+}
+
+/// A Rust type, known at run time.
+#[derive(Clone, Copy)]
+pub struct Type(fn() -> (TypeId, &'static str, usize));
+
+impl Type {
+    pub(crate) fn of<T: 'static>() -> Self {
+        Self(|| (TypeId::of::<T>(), std::any::type_name::<T>(), size_of::<T>()))
+    }
+
+    pub(crate) fn is<T: 'static>(self) -> bool {
+        self.0().0 == TypeId::of::<T>()
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        self.0().1
+    }
+
+    pub(crate) fn size(self) -> usize {
+        self.0().2
+    }
+}
+
+/// One argument of a launch.
+#[allow(missing_docs, reason = "the variants say what their fields are")]
+pub enum Argument {
+    /// A buffer of `element`s. An empty one has no region.
+    Buffer { region: Option<Region>, element: Type, written: bool },
+    /// The bytes of a value of type `of`.
+    Scalar { bytes: SmallVec<[u8; 16]>, of: Type },
+}
+
+impl Argument {
+    pub(crate) fn region(&self) -> Option<&Region> {
+        match self {
+            Self::Buffer { region, .. } => region.as_ref(),
+            Self::Scalar { .. } => None,
+        }
+    }
+}
+
+/// A kernel with its grid and arguments.
+pub struct Launch {
+    pub(crate) kernel: Arc<Entry>,
+    /// Blocks along each side of the grid; none is 0.
+    pub blocks: [usize; 3],
+    /// Threads along each side of a block; none is 0.
+    pub block: [usize; 3],
+    /// Bytes of shared memory for each block.
+    pub shared: usize,
+    pub(crate) args: SmallVec<[Argument; 4]>,
+}
+
+impl Launch {
+    /// The kernel, as the back end that built it knows it.
+    pub(crate) fn native<K: Any>(&self) -> &K {
+        let kernel: &dyn Any = &**self.kernel.native;
+        kernel.downcast_ref().expect("a stream takes only its own device's kernels")
+    }
+}
+
+impl Command {
+    /// Fails if any memory that the command names could not be allocated.
+    pub(crate) fn check_allocated(&self) -> Result<()> {
+        let check = |region: &Region| region.block.memory().map(drop);
+        let check_all =
+            |args: &[Argument]| args.iter().filter_map(Argument::region).try_for_each(check);
+        match self {
+            Self::Write { from, to }
+            | Self::Read { from, to }
+            | Self::Copy { from, to }
+            | Self::Copy2d { from, to, .. } => check(from).and(check(to)),
+            Self::Fill { to, .. } => check(to),
+            Self::Launch(launch) => check_all(&launch.args),
+            Self::Foreign { buffers, .. } => check_all(buffers),
+            Self::Stamp(_) => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! What a CPU kernel sees: its block and its arguments.
+
+use std::fmt;
+use std::ops::{Range, RangeBounds};
+use std::panic::{Location, resume_unwind};
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::memory::Bytes;
+use crate::Element;
+use crate::backend::{Argument, Kernel, Type};
+use crate::buffer::within;
+
+pub(crate) type Body = Arc<dyn Fn(&CpuBlock, &CpuArgs) + Send + Sync>;
+
+pub(super) struct Closure {
+    pub name: String,
+    pub body: Body,
+}
+
+impl Kernel for Arc<Closure> {}
+
+/// The block that one call of a CPU kernel does the work of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CpuBlock {
+    pub(super) index: [usize; 3],
+    pub(super) blocks: [usize; 3],
+    pub(super) size: [usize; 3],
+    pub(super) shared: usize,
+}
+
+impl CpuBlock {
+    /// Its place in the grid, as x, y and z.
+    pub fn index(&self) -> [usize; 3] {
+        self.index
+    }
+
+    /// The grid's blocks along each side.
+    pub fn blocks(&self) -> [usize; 3] {
+        self.blocks
+    }
+
+    /// Its threads along each side.
+    pub fn size(&self) -> [usize; 3] {
+        self.size
+    }
+
+    /// The bytes of shared memory that the launch asked for, to size the kernel's locals by.
+    pub fn shared(&self) -> usize {
+        self.shared
+    }
+
+    /// The global indices of its threads along x, y and z.
+    #[inline]
+    pub fn ranges(&self) -> [Range<usize>; 3] {
+        [0, 1, 2].map(|side| {
+            self.index[side] * self.size[side]..(self.index[side] + 1) * self.size[side]
+        })
+    }
+
+    /// The global indices of its threads along x. The last block's may pass the end of the data.
+    #[inline]
+    pub fn range(&self) -> Range<usize> {
+        let [x, _, _] = self.ranges();
+        x
+    }
+
+    /// The part of [`range`](Self::range) that is below `len`.
+    #[inline]
+    pub fn range_within(&self, len: usize) -> Range<usize> {
+        self.range().start.min(len)..self.range().end.min(len)
+    }
+}
+
+enum Held {
+    Buffer { bytes: Option<Bytes>, element: Type, written: bool },
+    Scalar { bytes: SmallVec<[u8; 16]>, of: Type },
+}
+
+/// The arguments of a CPU kernel, by their place in the launch.
+///
+/// Each method panics on a wrong place, type, range or direction. That fails the stream with an
+/// error that says which, and prints nothing.
+pub struct CpuArgs(SmallVec<[Held; 4]>);
+
+#[cold]
+#[track_caller]
+fn refuse(index: usize, why: impl fmt::Display) -> ! {
+    let message = format!("argument {index} {why} (at {})", Location::caller());
+    if cfg!(panic = "unwind") { resume_unwind(Box::new(message)) } else { panic!("{message}") }
+}
+
+impl CpuArgs {
+    pub(super) fn new(args: &[Argument]) -> Self {
+        let hold = |arg: &Argument| match arg {
+            Argument::Buffer { region, element, written } => Held::Buffer {
+                bytes: region.as_ref().map(Bytes::from),
+                element: *element,
+                written: *written,
+            },
+            Argument::Scalar { bytes, of } => {
+                Held::Scalar { bytes: SmallVec::from_slice(bytes), of: *of }
+            }
+        };
+        Self(args.iter().map(hold).collect())
+    }
+
+    /// How many arguments there are.
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    #[inline]
+    #[track_caller]
+    fn get(&self, index: usize) -> &Held {
+        match self.0.get(index) {
+            Some(held) => held,
+            None => refuse(index, format_args!("is missing: the launch gave {}", self.count())),
+        }
+    }
+
+    /// The scalar or [`Value`](crate::Value) at `index`.
+    #[inline]
+    #[track_caller]
+    pub fn scalar<T: Element>(&self, index: usize) -> T {
+        let wanted = std::any::type_name::<T>();
+        match self.get(index) {
+            Held::Scalar { bytes, of } if of.is::<T>() => bytemuck::pod_read_unaligned(bytes),
+            Held::Scalar { of, .. } => {
+                refuse(index, format_args!("is a {}, not a {wanted}", of.name()))
+            }
+            Held::Buffer { .. } => {
+                refuse(index, format_args!("is a buffer, not a scalar {wanted}"))
+            }
+        }
+    }
+
+    /// The number of elements in the buffer at `index`.
+    #[inline]
+    #[track_caller]
+    pub fn len(&self, index: usize) -> usize {
+        match self.get(index) {
+            Held::Buffer { bytes, element, .. } => {
+                bytes.map_or(0, |bytes| bytes.len / element.size())
+            }
+            Held::Scalar { of, .. } => {
+                refuse(index, format_args!("is a scalar {}, not a buffer", of.name()))
+            }
+        }
+    }
+
+    #[inline]
+    #[track_caller]
+    fn part<T: Element>(
+        &self,
+        index: usize,
+        range: impl RangeBounds<usize>,
+        write: bool,
+    ) -> NonNull<[T]> {
+        let len = self.len(index);
+        let Held::Buffer { bytes, element, written } = self.get(index) else {
+            unreachable!("it has a length")
+        };
+        if !element.is::<T>() {
+            refuse(
+                index,
+                format_args!("holds {}, not {}", element.name(), std::any::type_name::<T>()),
+            );
+        }
+        match (*written, write) {
+            (true, false) => {
+                refuse(index, "was passed as &mut, so it is reached with write, not read")
+            }
+            (false, true) => refuse(index, "was passed as &, so it cannot be written"),
+            _ => {}
+        }
+        let range = match within(range, len) {
+            Ok(range) => range,
+            Err(error) => refuse(index, format_args!("is too short: {error}")),
+        };
+        let start =
+            bytes.and_then(|bytes| NonNull::new(bytes.start.cast::<T>().wrapping_add(range.start)));
+        NonNull::slice_from_raw_parts(start.unwrap_or(NonNull::dangling()), range.len())
+    }
+
+    /// A `range` of the buffer at `index`, which was passed to be read.
+    #[inline]
+    #[track_caller]
+    pub fn read<T: Element>(&self, index: usize, range: impl RangeBounds<usize>) -> &[T] {
+        // SAFETY: the range is within a live, aligned buffer of `T`. It was borrowed shared for the
+        // launch, so it is no written argument too, and streams order every write around this read.
+        unsafe { self.part(index, range, false).as_ref() }
+    }
+
+    /// A `range` of the buffer at `index`, which was passed to be written.
+    ///
+    /// # Safety
+    /// While the slice lives, no other slice overlaps it, in this block or any other.
+    #[inline]
+    #[track_caller]
+    #[expect(clippy::mut_from_ref, reason = "blocks share the arguments, and write disjoint parts")]
+    pub unsafe fn write<T: Element>(
+        &self,
+        index: usize,
+        range: impl RangeBounds<usize>,
+    ) -> &mut [T] {
+        // SAFETY: the range is within a live, aligned buffer of `T` that only this launch uses, and
+        // the caller rules out overlap within the launch.
+        unsafe { self.part(index, range, true).as_mut() }
+    }
+}
+
+impl fmt::Debug for CpuArgs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "CpuArgs({})", self.count())
+    }
+}

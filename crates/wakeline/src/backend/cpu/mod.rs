@@ -1,0 +1,99 @@
+//! The CPU device: each busy stream has a thread, and a kernel's blocks spread over the cores.
+
+mod kernel;
+mod launch;
+mod memory;
+mod queue;
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, LazyLock};
+
+pub(crate) use kernel::Body;
+pub use kernel::{CpuArgs, CpuBlock};
+
+use super::{Backend, Found, Kernel, KernelInfo, Memory, Place, Queue};
+use crate::memory::host_total;
+use crate::workers::Workers;
+use crate::{DeviceInfo, DeviceKind, RawDevice, Result, Source};
+
+/// The same as on GPUs, so that a grid that works here works there.
+const MAX_THREADS: usize = 1024;
+const MAX_SHARED: usize = 64 << 10;
+
+/// The device's threads.
+struct Cores {
+    workers: Workers,
+    count: usize,
+    /// Jobs that have been spawned to help with a launch, and have not ended.
+    helpers: AtomicUsize,
+}
+
+struct Cpu(Arc<Cores>);
+
+pub(super) fn find() -> Found {
+    static NAME: LazyLock<String> = LazyLock::new(|| {
+        let mut system = sysinfo::System::new();
+        system.refresh_cpu_list(sysinfo::CpuRefreshKind::nothing());
+        let brand = system.cpus().first().map(|cpu| cpu.brand().trim());
+        brand.filter(|brand| !brand.is_empty()).unwrap_or(std::env::consts::ARCH).into()
+    });
+    let count = std::thread::available_parallelism().map_or(1, usize::from);
+    let info = DeviceInfo {
+        backend: "cpu",
+        index: 0,
+        name: NAME.clone(),
+        driver: concat!("wakeline ", env!("CARGO_PKG_VERSION")).into(),
+        kind: DeviceKind::Cpu,
+        integrated: true,
+        compute_units: count,
+        memory: host_total(),
+        max_buffer: host_total(),
+    };
+    let open = move || -> Result<Arc<dyn Backend>> {
+        let workers = Workers::start("wakeline-cpu", usize::MAX)?;
+        Ok(Arc::new(Cpu(Arc::new(Cores { workers, count, helpers: AtomicUsize::new(0) }))))
+    };
+    Found { info, open: Box::new(open) }
+}
+
+impl Backend for Cpu {
+    fn raw(&self) -> RawDevice {
+        RawDevice::Cpu
+    }
+
+    fn queue(&self) -> Result<Box<dyn Queue>> {
+        Ok(Box::new(queue::CpuQueue::new(self.0.clone())))
+    }
+
+    fn depth(&self) -> usize {
+        16_384
+    }
+
+    fn alloc(&self, _: Place, bytes: usize) -> Result<Box<dyn Memory>> {
+        Ok(Box::new(memory::Heap::new(bytes)?))
+    }
+
+    fn alloc_blocks(&self, _: Place) -> bool {
+        false
+    }
+
+    fn build(&self, source: &Source) -> Result<Vec<(KernelInfo, Box<dyn Kernel>)>> {
+        if source.cpu.is_empty() {
+            return Err(source.lacks("cpu"));
+        }
+        let kernels = source.cpu.iter().map(|(name, body)| {
+            let info = KernelInfo {
+                name: name.clone(),
+                params: None,
+                max_threads: MAX_THREADS,
+                max_block: [MAX_THREADS; 3],
+                linear_block: MAX_THREADS,
+                fixed_block: None,
+                shared: (0, MAX_SHARED),
+            };
+            let kernel = Arc::new(kernel::Closure { name: name.clone(), body: body.clone() });
+            (info, Box::new(kernel) as Box<dyn Kernel>)
+        });
+        Ok(kernels.collect())
+    }
+}

@@ -1,0 +1,234 @@
+//! A CPU stream: a list of work, which has a thread while it is not empty.
+
+use std::collections::VecDeque;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use wakeline_core::{Bell, Line, Port, Progress, Time};
+
+use super::Cores;
+use super::launch::Job;
+use super::memory::{Bytes, copy, fill};
+use crate::backend::{Command, Fence, Foreign, Queue, Stamp};
+use crate::reactor::now;
+use crate::sync::{Condvar, Mutex};
+use crate::unwind::contain;
+use crate::{Error, Raw, RawStream, Result};
+
+/// How long a stream's thread watches for more work before it sleeps. This is about what waking it
+/// would cost, and enough for a waiter that spins to queue the next job.
+const LINGER: Duration = Duration::from_micros(30);
+
+enum Work {
+    Nothing,
+    Copy { from: (Bytes, usize), to: (Bytes, usize), width: usize, rows: usize },
+    Fill(Bytes, Box<[u8]>),
+    Launch(Arc<Job>),
+    Stamp(Stamp),
+    Foreign(Raw, Option<Foreign>),
+    Wait(Arc<Shared>, u64),
+}
+
+pub(super) struct CpuQueue(Arc<Shared>);
+
+struct Shared {
+    reached: Line,
+    /// Set before `reached` passes it. Work after it is skipped.
+    fault: OnceLock<(u64, Error)>,
+    state: Mutex<State>,
+    /// A hint that `work` is not empty, for the lingering thread to watch.
+    has_work: AtomicBool,
+    advanced: Condvar,
+    cores: Arc<Cores>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Each with the value that the counter has after it.
+    work: VecDeque<(u64, Work)>,
+    last: u64,
+    has_thread: bool,
+    /// In rising order of value.
+    bells: VecDeque<(u64, Bell)>,
+    /// Threads of other streams that wait on `advanced`.
+    followers: usize,
+}
+
+impl CpuQueue {
+    pub fn new(cores: Arc<Cores>) -> Self {
+        Self(Arc::new(Shared {
+            reached: Line::new(0),
+            fault: OnceLock::new(),
+            state: Mutex::default(),
+            has_work: AtomicBool::new(false),
+            advanced: Condvar::default(),
+            cores,
+        }))
+    }
+
+    /// Queues `work`. A `value` that is not above the last leaves the counter where it is.
+    fn push(&self, value: u64, work: Work) {
+        let mut state = self.0.state.lock();
+        if matches!(work, Work::Nothing) && state.last >= value {
+            return;
+        }
+        state.last = state.last.max(value);
+        let value = state.last;
+        state.work.push_back((value, work));
+        let has_thread = std::mem::replace(&mut state.has_thread, true);
+        drop(state);
+        if has_thread {
+            self.0.has_work.store(true, Relaxed);
+        } else {
+            let shared = self.0.clone();
+            self.0.cores.workers.spawn(move || shared.drain());
+        }
+    }
+}
+
+impl Shared {
+    fn drain(&self) {
+        while let Some((value, mut work)) = self.next() {
+            if let Err(error) = self.run(&mut work) {
+                _ = self.fault.set((value, error));
+            }
+            self.advance(value);
+            contain(|| drop(work));
+        }
+    }
+
+    fn next(&self) -> Option<(u64, Work)> {
+        self.has_work.store(false, Relaxed);
+        if let Some(next) = self.state.lock().work.pop_front() {
+            return Some(next);
+        }
+        let until = now() + LINGER;
+        while self.cores.count > 1 && !self.has_work.load(Relaxed) && now() < until {
+            std::hint::spin_loop();
+        }
+        let mut state = self.state.lock();
+        state.has_thread = !state.work.is_empty();
+        state.work.shrink_to(1024);
+        state.work.pop_front()
+    }
+
+    fn run(&self, work: &mut Work) -> Result<()> {
+        match work {
+            // Even after a fault: those who wait for this stream rely on what it waited for.
+            Work::Wait(other, value) => other.wait_for(*value),
+            _ if self.fault.get().is_some() => {}
+            Work::Nothing => {}
+            // SAFETY: by the terms of `submit`, which hold until the counter passes this work.
+            Work::Copy { from, to, width, rows } => unsafe { copy(*from, *to, *width, *rows) },
+            // SAFETY: as above.
+            Work::Fill(to, pattern) => unsafe { fill(*to, pattern) },
+            Work::Launch(job) => return job.run(&self.cores),
+            Work::Stamp(stamp) => _ = stamp.set(now() - Time::ZERO),
+            Work::Foreign(raw, closure) => {
+                return closure.take().map_or(Ok(()), |closure| closure(raw));
+            }
+        }
+        Ok(())
+    }
+
+    fn advance(&self, value: u64) {
+        self.reached.store(value);
+        let mut state = self.state.lock();
+        if state.followers > 0 {
+            self.advanced.notify_all();
+        }
+        while state.bells.front().is_some_and(|(at, _)| *at <= value) {
+            let due = state.bells.pop_front();
+            drop(state);
+            due.inspect(|(_, bell)| bell.ring(value));
+            state = self.state.lock();
+        }
+    }
+
+    fn wait_for(&self, value: u64) {
+        let mut state = self.state.lock();
+        state.followers += 1;
+        while self.reached.load() < value {
+            state = self.advanced.wait(state);
+        }
+        state.followers -= 1;
+    }
+}
+
+impl Port for CpuQueue {
+    type Error = Error;
+
+    fn query(&self) -> Progress<Error> {
+        let progress = Progress::at(self.0.reached.load());
+        match self.0.fault.get() {
+            Some((value, error)) => progress.failed_from(*value, error.clone()),
+            None => progress,
+        }
+    }
+
+    fn word(&self) -> Option<&Line> {
+        Some(&self.0.reached)
+    }
+
+    fn notify(&self, value: u64, bell: &Bell) -> bool {
+        let mut state = self.0.state.lock();
+        if self.0.reached.load() >= value {
+            drop(state);
+            bell.ring(value);
+        } else {
+            let place = state.bells.partition_point(|(at, _)| *at <= value);
+            state.bells.insert(place, (value, bell.clone()));
+        }
+        true
+    }
+}
+
+impl Queue for CpuQueue {
+    unsafe fn submit(&self, value: u64, command: &mut Command) -> Result<()> {
+        let work = match command {
+            Command::Write { from, to }
+            | Command::Read { from, to }
+            | Command::Copy { from, to } => Work::Copy {
+                from: ((&*from).into(), 0),
+                to: ((&*to).into(), 0),
+                width: to.bytes,
+                rows: 1,
+            },
+            Command::Copy2d { from, from_pitch, to, to_pitch, width, rows } => {
+                let (from, to) = (((&*from).into(), *from_pitch), ((&*to).into(), *to_pitch));
+                Work::Copy { from, to, width: *width, rows: *rows }
+            }
+            Command::Fill { to, pattern } => Work::Fill((&*to).into(), std::mem::take(pattern)),
+            Command::Launch(launch) => Work::Launch(Job::new(launch)),
+            Command::Stamp(stamp) => Work::Stamp(stamp.clone()),
+            Command::Foreign { buffers, closure, .. } => {
+                let raw = Raw::new(RawStream::Cpu, buffers, |region| {
+                    region.host().wrapping_sub(region.offset).cast()
+                });
+                Work::Foreign(raw, closure.take())
+            }
+        };
+        self.push(value, work);
+        Ok(())
+    }
+
+    fn record(&self, value: u64) -> Result<()> {
+        self.push(value, Work::Nothing);
+        Ok(())
+    }
+
+    fn flush(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn fence(&self, value: u64) -> Result<Fence> {
+        Ok(Box::new(Work::Wait(self.0.clone(), value)))
+    }
+
+    fn wait(&self, fence: Fence) -> Result<()> {
+        self.push(0, *fence.downcast().expect("a fence is of the same device"));
+        Ok(())
+    }
+}

@@ -1,0 +1,147 @@
+//! The contract between the runtime and a back end.
+//!
+//! This module is public only so that the conformance suite can put a misbehaving driver under the
+//! runtime. It is not part of the stable API.
+//!
+//! A back end knows nothing of wakers, plans or buffer tracking, and validates nothing. In return
+//! the runtime promises that:
+//! - no method is called, and no object dropped, on a thread that is ringing a [`Bell`];
+//! - objects are dropped, and calls that may block are made, only on its workers;
+//! - a command and all that it names stay alive until a query has passed its value.
+//!
+//! An error of kind [`DeviceLost`](crate::ErrorKind::DeviceLost) fails the device, from any call.
+//!
+//! [`Bell`]: wakeline_core::Bell
+
+mod command;
+pub(crate) mod cpu;
+#[cfg(feature = "opencl")]
+mod opencl;
+
+use std::any::Any;
+use std::sync::Arc;
+
+pub use command::{Argument, Command, Foreign, Launch, Region, Stamp, Type};
+use wakeline_core::Port;
+
+use crate::{DeviceInfo, Error, ErrorKind, RawDevice, Result, Source};
+
+/// One open device.
+pub trait Backend: Send + Sync {
+    /// The driver's handles.
+    fn raw(&self) -> RawDevice;
+
+    /// A new in-order queue, whose counter is at 0.
+    fn queue(&self) -> Result<Box<dyn Queue>>;
+
+    /// How many unfinished commands a queue takes without blocking. At least 1.
+    fn depth(&self) -> usize;
+
+    /// Memory with any contents. `bytes` is above 0, and addresses are multiples of
+    /// [`SLICE_ALIGN`](crate::SLICE_ALIGN).
+    fn alloc(&self, place: Place, bytes: usize) -> Result<Box<dyn Memory>>;
+
+    /// Whether [`alloc`](Self::alloc) may block.
+    fn alloc_blocks(&self, place: Place) -> bool;
+
+    /// Compiles the form of `source` that this device speaks. May block.
+    fn build(&self, source: &Source) -> Result<Vec<(KernelInfo, Box<dyn Kernel>)>>;
+}
+
+/// An in-order queue. The port's methods and `fence` may be called at any time; the others are
+/// called by one thread at a time.
+pub trait Queue: Port<Error = Error> + Send + Sync {
+    /// Queues `command` as the work of `value`. Values rise, with gaps. `Err` means that nothing
+    /// was queued; a command that fails halfway gives `Ok`, and its fault to the next query.
+    ///
+    /// # Safety
+    /// The command has been validated, and outlives its execution. Nothing else writes what it
+    /// reads, or uses what it writes, until then.
+    unsafe fn submit(&self, value: u64, command: &mut Command) -> Result<()>;
+
+    /// Makes the counter reach `value` once all that is queued is done. Only values up to the last
+    /// record are notified or fenced.
+    fn record(&self, value: u64) -> Result<()>;
+
+    /// Makes sure that what is queued gets started. It follows every batch of the calls above.
+    fn flush(&self) -> Result<()>;
+
+    /// A token with which another queue of this device can wait for `value`.
+    fn fence(&self, value: u64) -> Result<Fence>;
+
+    /// Holds later commands until the fence's value has retired, well or badly.
+    fn wait(&self, fence: Fence) -> Result<()>;
+}
+
+/// See [`Queue::fence`].
+pub type Fence = Box<dyn Any + Send>;
+
+/// Where memory is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// On the device.
+    Device,
+    /// On the host, pinned where that speeds up copies.
+    Host,
+}
+
+/// One allocation, freed on drop.
+pub trait Memory: Send + Sync {
+    /// The back end's own type, behind any wrappers.
+    fn as_any(&self) -> &dyn Any;
+
+    /// The address of [`Place::Host`] memory.
+    fn host(&self) -> *mut u8;
+}
+
+/// A compiled kernel.
+pub trait Kernel: Any + Send + Sync {}
+
+/// What a launch is validated against.
+#[derive(Clone, Debug)]
+pub struct KernelInfo {
+    /// The entry point.
+    pub name: String,
+    /// The arguments that it takes, if the driver can tell.
+    pub params: Option<Vec<Param>>,
+    /// The most threads in a block.
+    pub max_threads: usize,
+    /// The most threads along each side of a block.
+    pub max_block: [usize; 3],
+    /// The block size that [`Grid::linear`](crate::Grid::linear) picks.
+    pub linear_block: usize,
+    /// The only block size allowed, if the source fixes one.
+    pub fixed_block: Option<[usize; 3]>,
+    /// The least and most shared memory that a launch may ask for.
+    pub shared: (usize, usize),
+}
+
+/// One parameter of a kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Param {
+    /// A pointer to device memory.
+    Buffer,
+    /// A value, of this size if known.
+    Scalar(Option<usize>),
+    /// The driver does not say.
+    Unknown,
+}
+
+/// A device that is present, and the way to open it.
+pub(crate) struct Found {
+    pub info: DeviceInfo,
+    pub open: Box<dyn FnOnce() -> Result<Arc<dyn Backend>>>,
+}
+
+/// The names of the back ends, in the order in which `auto` prefers their GPUs.
+pub(crate) const NAMES: [&str; 6] = ["cuda", "hip", "metal", "vulkan", "opencl", "cpu"];
+
+/// The devices of one back end: at least one, or the reason why there is none.
+pub(crate) fn find(name: &str) -> Result<Vec<Found>> {
+    match name {
+        "cpu" => Ok(vec![cpu::find()]),
+        #[cfg(feature = "opencl")]
+        "opencl" => opencl::find(),
+        _ => Err(Error::new(ErrorKind::NoDevice, "not part of this build of wakeline")),
+    }
+}

@@ -1,0 +1,289 @@
+//! Turns one command into the driver's calls.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use cl3::command_queue::*;
+use cl3::kernel::set_kernel_arg;
+use cl3::memory::{CL_BUFFER_CREATE_TYPE_REGION, create_sub_buffer};
+use cl3::types::CL_NON_BLOCKING;
+use smallvec::SmallVec;
+
+use super::Context;
+use super::handle::{Call, Owned};
+use super::kernel::ClKernel;
+use super::memory::{self, buffer};
+use crate::backend::{Argument, Command, Launch, Region};
+use crate::{Raw, RawStream, Result};
+
+/// The longest pattern that the driver repeats.
+const MAX_PATTERN: usize = 128;
+
+/// Queues the calls of one command, and keeps what they leave behind.
+pub(super) struct Encoder<'a> {
+    context: &'a Context,
+    queue: *mut c_void,
+    /// One for each call that was queued.
+    pub events: SmallVec<[Owned; 1]>,
+    /// Buffers made for this command, to be released once it is done.
+    pub temporaries: Vec<Owned>,
+}
+
+impl<'a> Encoder<'a> {
+    pub fn new(context: &'a Context, queue: &Owned) -> Self {
+        Self { context, queue: queue.raw(), events: SmallVec::new(), temporaries: Vec::new() }
+    }
+
+    #[inline]
+    fn queued(&mut self, call: &'static str, event: Result<*mut c_void, i32>) -> Result<()> {
+        event.call(call).map(|event| self.events.push(Owned::event(event)))
+    }
+
+    /// # Safety
+    /// The terms of [`Queue::submit`](crate::backend::Queue::submit), which are also why every
+    /// pointer and range in this file is good.
+    pub unsafe fn encode(&mut self, command: &mut Command) -> Result<()> {
+        let (queue, none) = (self.queue, ptr::null());
+        match command {
+            Command::Write { from, to } => {
+                // SAFETY: by this function's terms.
+                unsafe { self.write(from.host(), to, to.bytes) }
+            }
+            Command::Read { from, to } => {
+                let (source, host) = (buffer(from), to.host().cast());
+                // SAFETY: by this function's terms.
+                let event = unsafe {
+                    enqueue_read_buffer(
+                        queue,
+                        source,
+                        CL_NON_BLOCKING,
+                        from.offset,
+                        from.bytes,
+                        host,
+                        0,
+                        none,
+                    )
+                };
+                self.queued("clEnqueueReadBuffer", event)
+            }
+            Command::Copy { from, to } => {
+                self.copy((buffer(from), from.offset), (buffer(to), to.offset), to.bytes)
+            }
+            Command::Copy2d { from, from_pitch, to, to_pitch, width, rows } => {
+                self.copy_2d((from, *from_pitch), (to, *to_pitch), *width, *rows)
+            }
+            // SAFETY: by this function's terms, which keep the pattern too.
+            Command::Fill { to, pattern } => unsafe { self.fill(to, pattern) },
+            // SAFETY: by this function's terms.
+            Command::Launch(launch) => unsafe { self.launch(launch) },
+            Command::Stamp(_) => self.marker(),
+            Command::Foreign { buffers, closure, .. } => {
+                // The first makes sure that a failure below counts as halfway: the closure may have
+                // queued work that uses the buffers.
+                self.marker()?;
+                let raw = Raw::new(RawStream::OpenCl { queue }, buffers, buffer);
+                let result = closure.take().map_or(Ok(()), |closure| closure(&raw));
+                // Without the second, nothing would tell when that work is done.
+                self.marker().map_err(|error| {
+                    error.then_as(crate::ErrorKind::DeviceLost, "foreign work cannot be followed")
+                })?;
+                result
+            }
+        }
+    }
+
+    fn marker(&mut self) -> Result<()> {
+        // SAFETY: the queue is alive, and the wait list is empty.
+        let event = unsafe { enqueue_marker_with_wait_list(self.queue, 0, ptr::null()) };
+        self.queued("clEnqueueMarkerWithWaitList", event)
+    }
+
+    /// # Safety
+    /// `from` has `bytes` bytes, which stay as they are until the command is done.
+    unsafe fn write(&mut self, from: *const u8, to: &Region, bytes: usize) -> Result<()> {
+        // SAFETY: by this function's terms.
+        let event = unsafe {
+            enqueue_write_buffer(
+                self.queue,
+                buffer(to),
+                CL_NON_BLOCKING,
+                to.offset,
+                bytes,
+                from.cast(),
+                0,
+                ptr::null(),
+            )
+        };
+        self.queued("clEnqueueWriteBuffer", event)
+    }
+
+    fn copy(
+        &mut self,
+        from: (*mut c_void, usize),
+        to: (*mut c_void, usize),
+        bytes: usize,
+    ) -> Result<()> {
+        // SAFETY: both buffers are alive, and the driver checks the ranges.
+        let event = unsafe {
+            enqueue_copy_buffer(self.queue, from.0, to.0, from.1, to.1, bytes, 0, ptr::null())
+        };
+        self.queued("clEnqueueCopyBuffer", event)
+    }
+
+    /// Each side comes with its pitch.
+    fn copy_2d(
+        &mut self,
+        from: (&Region, usize),
+        to: (&Region, usize),
+        width: usize,
+        rows: usize,
+    ) -> Result<()> {
+        let [source, target] =
+            [from, to].map(|(region, pitch)| [region.offset % pitch, region.offset / pitch, 0]);
+        let size = [width, rows, 1];
+        // SAFETY: both buffers are alive, each array has three sizes, and the driver checks them.
+        let event = unsafe {
+            let (source, target, size) = (source.as_ptr(), target.as_ptr(), size.as_ptr());
+            enqueue_copy_buffer_rect(
+                self.queue,
+                buffer(from.0),
+                buffer(to.0),
+                source,
+                target,
+                size,
+                from.1,
+                0,
+                to.1,
+                0,
+                0,
+                ptr::null(),
+            )
+        };
+        self.queued("clEnqueueCopyBufferRect", event)
+    }
+
+    /// # Safety
+    /// `pattern` stays as it is until the command is done.
+    unsafe fn fill(&mut self, to: &Region, pattern: &[u8]) -> Result<()> {
+        // The driver takes powers of two, and is faster with wider ones.
+        let repeats_every =
+            |size: usize| pattern.iter().cycle().skip(size).zip(pattern).all(|(a, b)| a == b);
+        let fits =
+            |size: &usize| (to.offset | to.bytes).is_multiple_of(*size) && repeats_every(*size);
+        if let Some(size) = [16, 8, 4, 2, 1, 32, 64, MAX_PATTERN].into_iter().find(fits) {
+            #[repr(align(128))]
+            struct Wide([u8; MAX_PATTERN]);
+            let wide = Wide(std::array::from_fn(|index| pattern[index % pattern.len()]));
+            // SAFETY: the driver copies `size` bytes of the pattern before it returns.
+            let event = unsafe {
+                enqueue_fill_buffer(
+                    self.queue,
+                    buffer(to),
+                    wide.0.as_ptr().cast(),
+                    size,
+                    to.offset,
+                    to.bytes,
+                    0,
+                    ptr::null(),
+                )
+            };
+            return self.queued("clEnqueueFillBuffer", event);
+        }
+        // SAFETY: by this function's terms.
+        unsafe { self.write(pattern.as_ptr(), to, pattern.len()) }?;
+        let mut filled = pattern.len();
+        while filled < to.bytes {
+            let more = filled.min(to.bytes - filled);
+            self.copy((buffer(to), to.offset), (buffer(to), to.offset + filled), more)?;
+            filled += more;
+        }
+        Ok(())
+    }
+
+    /// Whether a kernel has to be given a copy of `region`, as no sub-buffer can start there. Only
+    /// a device that wants more than `SLICE_ALIGN` has such regions.
+    fn needs_copy(&self, region: &Region) -> bool {
+        region.offset > 0 && !region.offset.is_multiple_of(self.context.align)
+    }
+
+    /// A `cl_mem` that starts where `region` does.
+    #[inline]
+    fn view(&mut self, region: &Region) -> Result<*mut c_void> {
+        if region.offset == 0 {
+            return Ok(buffer(region));
+        }
+        let view = if self.needs_copy(region) {
+            let copy = memory::create(self.context, 0, region.bytes)?;
+            self.copy((buffer(region), region.offset), (copy.raw(), 0), region.bytes)?;
+            copy
+        } else {
+            let range = [region.offset, region.bytes];
+            // SAFETY: `range` has the layout of a `cl_buffer_region`, and is within the buffer.
+            let part = unsafe {
+                create_sub_buffer(
+                    buffer(region),
+                    0,
+                    CL_BUFFER_CREATE_TYPE_REGION,
+                    range.as_ptr().cast(),
+                )
+            };
+            Owned::memory(part.call("clCreateSubBuffer")?)
+        };
+        let raw = view.raw();
+        self.temporaries.push(view);
+        Ok(raw)
+    }
+
+    /// # Safety
+    /// The terms of [`Stream::launch`](crate::Stream::launch).
+    unsafe fn launch(&mut self, launch: &Launch) -> Result<()> {
+        let ClKernel { kernel, local, .. } = launch.native();
+        let kernel = kernel.lock();
+        let set = |index, size, value: *const c_void| {
+            // SAFETY: we hold the kernel's lock, and `value` has `size` bytes or is a null `local`.
+            unsafe { set_kernel_arg(kernel.raw(), index, size, value) }.call("clSetKernelArg")
+        };
+        let mut copied = Vec::new();
+        for (index, arg) in (0..).filter(|index| Some(*index) != *local).zip(&launch.args) {
+            match arg {
+                Argument::Scalar { bytes, .. } => set(index, bytes.len(), bytes.as_ptr().cast())?,
+                Argument::Buffer { region, written, .. } => {
+                    let view =
+                        region.as_ref().map_or(Ok(ptr::null_mut()), |region| self.view(region))?;
+                    set(index, size_of_val(&view), (&raw const view).cast())?;
+                    copied.extend(
+                        region
+                            .iter()
+                            .filter(|region| *written && self.needs_copy(region))
+                            .map(|region| (view, region)),
+                    );
+                }
+            }
+        }
+        if let Some(index) = *local {
+            set(index, launch.shared, ptr::null())?;
+        }
+        let global = [0, 1, 2].map(|side| launch.blocks[side] * launch.block[side]);
+        let dimensions =
+            global.iter().rposition(|side| *side > 1).map_or(1, |last| last as u32 + 1);
+        // SAFETY: by this function's terms; both arrays have three sizes.
+        let event = unsafe {
+            let (global, block) = (global.as_ptr(), launch.block.as_ptr());
+            enqueue_nd_range_kernel(
+                self.queue,
+                kernel.raw(),
+                dimensions,
+                ptr::null(),
+                global,
+                block,
+                0,
+                ptr::null(),
+            )
+        };
+        drop(kernel);
+        self.queued("clEnqueueNDRangeKernel", event)?;
+        copied.into_iter().try_for_each(|(view, region)| {
+            self.copy((view, 0), (buffer(region), region.offset), region.bytes)
+        })
+    }
+}

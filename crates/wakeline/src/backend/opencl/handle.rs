@@ -1,0 +1,74 @@
+//! Owned OpenCL objects, and the driver's codes as errors.
+
+use std::ffi::c_void;
+
+use cl3::error_codes::*;
+
+use crate::{Error, ErrorKind, Result};
+
+/// Names the call that a `cl3` result came from.
+pub(super) trait Call<T> {
+    fn call(self, name: &'static str) -> Result<T>;
+}
+
+impl<T> Call<T> for Result<T, i32> {
+    #[inline]
+    fn call(self, name: &'static str) -> Result<T> {
+        self.map_err(|code| {
+            let (kind, text) = match code {
+                CL_MEM_OBJECT_ALLOCATION_FAILURE
+                | CL_OUT_OF_HOST_MEMORY
+                | CL_INVALID_BUFFER_SIZE => (ErrorKind::OutOfMemory, error_text(code)),
+                CL_DEVICE_NOT_AVAILABLE => (ErrorKind::DeviceLost, error_text(code)),
+                DLOPEN_FUNCTION_NOT_AVAILABLE => {
+                    (ErrorKind::Driver, "a symbol missing from the OpenCL library")
+                }
+                _ => (ErrorKind::Driver, error_text(code)),
+            };
+            Error::vendor(kind, name, code.into(), text)
+        })
+    }
+}
+
+/// One reference to an OpenCL object, released on drop.
+pub(super) struct Owned {
+    raw: *mut c_void,
+    release: unsafe fn(*mut c_void) -> Result<(), i32>,
+}
+
+// SAFETY: OpenCL's objects may be used from any thread. Kernels, the exception, have a lock.
+unsafe impl Send for Owned {}
+// SAFETY: as above.
+unsafe impl Sync for Owned {}
+
+macro_rules! owners {
+    ($($kind:ident => $release:path),*) => {$(
+        /// Takes over the reference that a creating call has just given.
+        pub fn $kind(raw: *mut c_void) -> Self {
+            Self { raw, release: $release }
+        }
+    )*};
+}
+
+impl Owned {
+    owners! {
+        context => cl3::context::release_context,
+        queue => cl3::command_queue::release_command_queue,
+        memory => cl3::memory::release_mem_object,
+        program => cl3::program::release_program,
+        kernel => cl3::kernel::release_kernel,
+        event => cl3::event::release_event
+    }
+
+    #[inline]
+    pub fn raw(&self) -> *mut c_void {
+        self.raw
+    }
+}
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        // SAFETY: the reference is ours, and not used again. A release that fails only leaks.
+        _ = unsafe { (self.release)(self.raw) };
+    }
+}

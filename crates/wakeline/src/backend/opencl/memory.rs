@@ -1,0 +1,95 @@
+//! Buffers on the device, and mapped buffers as pinned host memory.
+
+use std::any::Any;
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::Arc;
+
+use cl3::command_queue::{enqueue_map_buffer, enqueue_unmap_mem_object, finish};
+use cl3::memory::{
+    CL_MAP_READ, CL_MAP_WRITE, CL_MEM_ALLOC_HOST_PTR, CL_MEM_READ_WRITE, create_buffer,
+};
+use cl3::types::CL_BLOCKING;
+
+use super::Context;
+use super::handle::{Call, Owned};
+use crate::backend::{Memory, Place, Region};
+use crate::{Result, SLICE_ALIGN};
+
+pub(super) struct ClMemory {
+    buffer: Owned,
+    /// Null for device memory. Host memory stays mapped, and is only ever used by its address.
+    mapped: *mut c_void,
+    context: Arc<Context>,
+}
+
+// SAFETY: the mapping is plain memory, and the runtime orders all access to it.
+unsafe impl Send for ClMemory {}
+// SAFETY: as above.
+unsafe impl Sync for ClMemory {}
+
+pub(super) fn create(context: &Context, flags: u64, bytes: usize) -> Result<Owned> {
+    // SAFETY: the context is alive, and no host pointer is given.
+    let buffer = unsafe {
+        create_buffer(context.context.raw(), CL_MEM_READ_WRITE | flags, bytes, ptr::null_mut())
+    };
+    buffer.call("clCreateBuffer").map(Owned::memory)
+}
+
+/// The `cl_mem` that a region of device memory is in.
+#[inline]
+pub(super) fn buffer(region: &Region) -> *mut c_void {
+    region.native::<ClMemory>().buffer.raw()
+}
+
+impl ClMemory {
+    pub fn new(context: Arc<Context>, place: Place, bytes: usize) -> Result<Self> {
+        let mut mapped = ptr::null_mut();
+        if place == Place::Device {
+            return Ok(Self { buffer: create(&context, 0, bytes)?, mapped, context });
+        }
+        // A mapping is aligned only as far as the device's own types need.
+        let bytes = bytes + SLICE_ALIGN;
+        let buffer = create(&context, CL_MEM_ALLOC_HOST_PTR, bytes)?;
+        let (queue, flags) = (context.mapper.raw(), CL_MAP_READ | CL_MAP_WRITE);
+        // SAFETY: the range is the whole of a live buffer.
+        let map = unsafe {
+            enqueue_map_buffer(
+                queue,
+                buffer.raw(),
+                CL_BLOCKING,
+                flags,
+                0,
+                bytes,
+                &mut mapped,
+                0,
+                ptr::null(),
+            )
+        };
+        Owned::event(map.call("clEnqueueMapBuffer")?);
+        Ok(Self { buffer, mapped, context })
+    }
+}
+
+impl Memory for ClMemory {
+    fn as_any(&self) -> &dyn Any {
+        self
+    }
+
+    fn host(&self) -> *mut u8 {
+        self.mapped.cast::<u8>().map_addr(|address| address.next_multiple_of(SLICE_ALIGN))
+    }
+}
+
+impl Drop for ClMemory {
+    fn drop(&mut self) {
+        if !self.mapped.is_null() {
+            let queue = self.context.mapper.raw();
+            // SAFETY: this is the buffer's one mapping, and nothing uses it any more.
+            let unmap = unsafe {
+                enqueue_unmap_mem_object(queue, self.buffer.raw(), self.mapped, 0, ptr::null())
+            };
+            _ = unmap.map(Owned::event).and_then(|_| finish(queue));
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! OpenCL 1.2 and later, loaded at run time.
+//!
+//! It uses `cl3`, the thin layer under `opencl3`, whose own owners panic when a release fails.
+
+mod command;
+mod handle;
+mod kernel;
+mod memory;
+mod queue;
+
+use std::ptr;
+use std::sync::{Arc, OnceLock};
+
+use cl3::device::*;
+use cl3::error_codes::{CL_DEVICE_NOT_FOUND, CL_PLATFORM_NOT_FOUND_KHR};
+use cl3::info_type::InfoType;
+use cl3::types::{cl_device_id, cl_platform_id};
+use handle::{Call, Owned};
+
+use super::{Backend, Found, Kernel, KernelInfo, Memory, Place, Queue};
+use crate::fork::Process;
+use crate::{DeviceInfo, DeviceKind, Error, ErrorKind, RawDevice, Result, Source};
+
+/// What every object of one device needs, and keeps alive.
+struct Context {
+    /// Maps and unmaps pinned memory, so that this waits for no stream.
+    mapper: Owned,
+    context: Owned,
+    device: cl_device_id,
+    /// Sub-buffers start at multiples of this many bytes.
+    align: usize,
+    max_block: [usize; 3],
+    local_memory: usize,
+    depth: usize,
+}
+
+// SAFETY: OpenCL's objects may be used from any thread. Kernels, the exception, have a lock.
+unsafe impl Send for Context {}
+// SAFETY: as above.
+unsafe impl Sync for Context {}
+
+struct OpenCl(Arc<Context>);
+
+fn property<T: From<InfoType>>(device: cl_device_id, name: u32) -> Result<T> {
+    get_device_info(device, name).call("clGetDeviceInfo").map(T::from)
+}
+
+fn size(device: cl_device_id, name: u32) -> Result<usize> {
+    property::<u64>(device, name).map(|bytes| bytes.min(isize::MAX as u64) as usize)
+}
+
+pub(super) fn find() -> Result<Vec<Found>> {
+    // Drivers start threads when they load, and a forked child has none of those.
+    static LOADED_IN: OnceLock<Process> = OnceLock::new();
+    LOADED_IN.get_or_init(Process::current).check()?;
+    // Some drivers are not safe to start from two threads at once.
+    static FINDING: crate::sync::Mutex<()> = crate::sync::Mutex::new(());
+    let _finding = FINDING.lock();
+
+    let absent = |why: &str| Error::new(ErrorKind::NoDevice, why);
+    if let Err(error) = cl3::load_library() {
+        return Err(absent(&format!("the OpenCL library did not load ({error})")));
+    }
+    let platforms = match cl3::platform::get_platform_ids() {
+        Err(CL_PLATFORM_NOT_FOUND_KHR) => Vec::new(),
+        platforms => platforms.call("clGetPlatformIDs")?,
+    };
+    let (mut found, mut why) =
+        (Vec::new(), absent("the OpenCL library loaded, but no driver is installed"));
+    for platform in platforms {
+        let devices = match get_device_ids(platform, CL_DEVICE_TYPE_ALL) {
+            Ok(devices) if devices.is_empty() => Err(CL_DEVICE_NOT_FOUND),
+            devices => devices,
+        };
+        // One broken driver or device must not hide the others.
+        for device in
+            devices.call("clGetDeviceIDs").map_err(|error| why = error).unwrap_or_default()
+        {
+            match describe(device, found.len()) {
+                Ok(info @ DeviceInfo { kind, .. }) => {
+                    found.push(Found { info, open: Box::new(move || open(platform, device, kind)) })
+                }
+                Err(error) => why = error,
+            }
+        }
+    }
+    if found.is_empty() { Err(why) } else { Ok(found) }
+}
+
+fn describe(device: cl_device_id, index: usize) -> Result<DeviceInfo> {
+    let name = property::<String>(device, CL_DEVICE_NAME)?.trim().to_owned();
+    let version = property::<String>(device, CL_DEVICE_VERSION)?;
+    if version.starts_with("OpenCL 1.0") || version.starts_with("OpenCL 1.1") {
+        let message = format_args!("{name} has {version}, and 1.2 or later is needed");
+        return Err(Error::new(ErrorKind::NoDevice, message));
+    }
+    // A simulator claims to be of every type.
+    let kind = match property::<u64>(device, CL_DEVICE_TYPE)? & !CL_DEVICE_TYPE_DEFAULT {
+        CL_DEVICE_TYPE_GPU => DeviceKind::Gpu,
+        CL_DEVICE_TYPE_CPU => DeviceKind::Cpu,
+        _ => DeviceKind::Other,
+    };
+    let version: Vec<_> = version.split(' ').take(3).collect();
+    Ok(DeviceInfo {
+        backend: "opencl",
+        index,
+        name,
+        driver: format!(
+            "{} {}",
+            version.join(" ").trim(),
+            property::<String>(device, CL_DRIVER_VERSION)?
+        ),
+        kind,
+        integrated: property::<u32>(device, CL_DEVICE_HOST_UNIFIED_MEMORY)
+            .is_ok_and(|unified| unified != 0),
+        compute_units: property::<u32>(device, CL_DEVICE_MAX_COMPUTE_UNITS)? as usize,
+        memory: size(device, CL_DEVICE_GLOBAL_MEM_SIZE)?,
+        max_buffer: size(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE)?,
+    })
+}
+
+fn open(
+    platform: cl_platform_id,
+    device: cl_device_id,
+    kind: DeviceKind,
+) -> Result<Arc<dyn Backend>> {
+    let properties = [cl3::context::CL_CONTEXT_PLATFORM, platform as isize, 0];
+    let context =
+        cl3::context::create_context(&[device], properties.as_ptr(), None, ptr::null_mut());
+    let context = Owned::context(context.call("clCreateContext")?);
+    let sides = property::<Vec<usize>>(device, CL_DEVICE_MAX_WORK_ITEM_SIZES)?;
+    Ok(Arc::new(OpenCl(Arc::new(Context {
+        mapper: queue::create(&context, device)?,
+        context,
+        device,
+        align: (property::<u32>(device, CL_DEVICE_MEM_BASE_ADDR_ALIGN)? as usize / 8).max(1),
+        max_block: [0, 1, 2].map(|side| sides.get(side).copied().unwrap_or(1)),
+        local_memory: size(device, CL_DEVICE_LOCAL_MEM_SIZE)?,
+        // OpenCL states no depth. A GPU's ring is known to block at about 1,000 commands, while a
+        // driver on the CPU keeps a plain list.
+        depth: if kind == DeviceKind::Cpu { 16_384 } else { 512 },
+    }))))
+}
+
+impl Backend for OpenCl {
+    fn raw(&self) -> RawDevice {
+        RawDevice::OpenCl { context: self.0.context.raw(), device: self.0.device }
+    }
+
+    fn queue(&self) -> Result<Box<dyn Queue>> {
+        Ok(Box::new(queue::ClQueue::new(self.0.clone())?))
+    }
+
+    fn depth(&self) -> usize {
+        self.0.depth
+    }
+
+    fn alloc(&self, place: Place, bytes: usize) -> Result<Box<dyn Memory>> {
+        Ok(Box::new(memory::ClMemory::new(self.0.clone(), place, bytes)?))
+    }
+
+    fn alloc_blocks(&self, place: Place) -> bool {
+        place == Place::Host
+    }
+
+    fn build(&self, source: &Source) -> Result<Vec<(KernelInfo, Box<dyn Kernel>)>> {
+        kernel::build(&self.0, source)
+    }
+}

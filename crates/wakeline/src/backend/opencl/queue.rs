@@ -1,0 +1,244 @@
+//! A command queue as a counter.
+//!
+//! Every call's event is kept and checked, because a later command may succeed after an earlier
+//! one has failed. A record then needs no marker: the last event stands for its value.
+
+use std::collections::VecDeque;
+use std::ffi::c_void;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cl3::command_queue::{
+    CL_QUEUE_PROFILING_ENABLE, create_command_queue, enqueue_barrier_with_wait_list, flush,
+};
+use cl3::error_codes::error_text;
+use cl3::event::*;
+use wakeline_core::{Bell, Port, Progress};
+
+use super::Context;
+use super::command::Encoder;
+use super::handle::{Call, Owned};
+use crate::backend::{Command, Fence, Queue, Stamp};
+use crate::sync::Mutex;
+use crate::{Error, ErrorKind, Result};
+
+/// So many finished calls may wait for the next submission to release them, which keeps that off
+/// the path from a completion to its waiter.
+const MOST_SPENT: usize = 16;
+
+pub(super) struct ClQueue {
+    /// Held across queries, but never where the driver may run a callback.
+    state: Mutex<State>,
+    queue: Owned,
+    context: Arc<Context>,
+}
+
+#[derive(Default)]
+struct State {
+    calls: VecDeque<Queued>,
+    /// How many of `calls` have finished.
+    spent: usize,
+    reached: u64,
+    fault: Option<(u64, Error)>,
+}
+
+struct Queued {
+    event: Owned,
+    /// The counter's value once this call has finished.
+    value: u64,
+    stamp: Option<Stamp>,
+    _temporaries: Vec<Owned>,
+}
+
+pub(super) fn create(context: &Owned, device: *mut c_void) -> Result<Owned> {
+    // SAFETY: the device is the context's. This is the call that 1.2 and later versions all have.
+    let queue = unsafe { create_command_queue(context.raw(), device, CL_QUEUE_PROFILING_ENABLE) };
+    queue.call("clCreateCommandQueue").map(Owned::queue)
+}
+
+impl State {
+    fn last(&self) -> u64 {
+        self.calls.back().map_or(0, |call| call.value).max(self.reached)
+    }
+
+    fn release_spent(&mut self) {
+        self.calls.drain(..std::mem::take(&mut self.spent));
+        self.calls.shrink_to(self.calls.len().max(512) * 2);
+    }
+
+    /// Adds a call that does not move the counter by itself.
+    fn push(&mut self, event: Owned) {
+        self.calls.push_back(Queued {
+            event,
+            value: self.last(),
+            stamp: None,
+            _temporaries: Vec::new(),
+        });
+    }
+
+    /// A reference to the event that stands for `value`, unless it has been reached.
+    fn event_for(&self, value: u64) -> Result<Option<Owned>> {
+        let call = self.calls.get(self.calls.partition_point(|call| call.value < value));
+        let Some(call) = call.filter(|_| self.reached < value) else { return Ok(None) };
+        // SAFETY: the event is alive, and the new reference gets an owner.
+        unsafe { retain_event(call.event.raw()) }.call("clRetainEvent")?;
+        Ok(Some(Owned::event(call.event.raw())))
+    }
+
+    /// Moves past the calls that have finished well. Any error is fatal: what a context does after
+    /// a command has failed is up to the driver.
+    fn advance(&mut self) -> Result<()> {
+        let (mut finished, mut failure) = (self.spent, None);
+        while let Some(call) = self.calls.get(finished) {
+            let status = get_event_info(call.event.raw(), CL_EVENT_COMMAND_EXECUTION_STATUS);
+            match status.call("clGetEventInfo").map(i32::from) {
+                Ok(CL_COMPLETE) => finished += 1,
+                Ok(1..) => break,
+                failed => {
+                    let abnormal = |code: i32| {
+                        Error::vendor(
+                            ErrorKind::Driver,
+                            "a queued command",
+                            code.into(),
+                            error_text(code),
+                        )
+                    };
+                    failure = Some(failed.map_or_else(|error| error, abnormal));
+                    break;
+                }
+            }
+        }
+        if finished > self.spent {
+            let last = &self.calls[finished - 1];
+            // Seeing the status does not make the results visible, but this does, without blocking.
+            wait_for_events(&[last.event.raw()]).call("clWaitForEvents")?;
+            self.reached = last.value;
+            for Queued { event, stamp, .. } in self.calls.range(self.spent..finished) {
+                let time = |stamp| {
+                    Some((
+                        stamp,
+                        get_event_profiling_info(event.raw(), CL_PROFILING_COMMAND_END).ok()?,
+                    ))
+                };
+                if let Some((stamp, nanos)) = stamp.as_ref().and_then(time) {
+                    _ = stamp.set(Duration::from_nanos(nanos.into()));
+                }
+            }
+            self.spent = finished;
+            if finished > MOST_SPENT {
+                self.release_spent();
+            }
+        }
+        failure.map_or(Ok(()), Err)
+    }
+
+    /// Notes a fault. A fatal one replaces an earlier one, and fails from the earlier value.
+    fn fail(&mut self, value: u64, error: Error) {
+        match &self.fault {
+            Some(_) if self.is_lost() || error.kind() != ErrorKind::DeviceLost => {}
+            earlier => {
+                self.fault =
+                    Some((earlier.as_ref().map_or(value, |(from, _)| value.min(*from)), error))
+            }
+        }
+    }
+
+    fn is_lost(&self) -> bool {
+        self.fault.as_ref().is_some_and(|(_, error)| error.kind() == ErrorKind::DeviceLost)
+    }
+}
+
+impl ClQueue {
+    pub fn new(context: Arc<Context>) -> Result<Self> {
+        Ok(Self {
+            state: Mutex::default(),
+            queue: create(&context.context, context.device)?,
+            context,
+        })
+    }
+}
+
+extern "C" fn on_completion(_: *mut c_void, _: i32, request: *mut c_void) {
+    // SAFETY: this is the box that `notify` leaked, and a callback runs at most once.
+    let (value, bell) = *unsafe { Box::from_raw(request.cast::<(u64, Bell)>()) };
+    bell.ring(value);
+}
+
+impl Port for ClQueue {
+    type Error = Error;
+
+    fn query(&self) -> Progress<Error> {
+        let mut state = self.state.lock();
+        if !state.is_lost()
+            && let Err(error) = state.advance()
+        {
+            let from = state.reached + 1;
+            state.fail(from, error.then_as(ErrorKind::DeviceLost, "work ended abnormally"));
+        }
+        let mut progress = Progress::at(state.reached);
+        progress.fault.clone_from(&state.fault);
+        progress
+    }
+
+    fn notify(&self, value: u64, bell: &Bell) -> bool {
+        let Ok(event) = self.state.lock().event_for(value) else { return false };
+        let Some(event) = event else {
+            bell.ring(value);
+            return true;
+        };
+        let request = Box::into_raw(Box::new((value, bell.clone())));
+        let armed =
+            set_event_callback(event.raw(), CL_COMPLETE, on_completion, request.cast()).is_ok();
+        if !armed {
+            // SAFETY: the driver did not take the box.
+            drop(unsafe { Box::from_raw(request) });
+        }
+        armed
+    }
+}
+
+impl Queue for ClQueue {
+    unsafe fn submit(&self, value: u64, command: &mut Command) -> Result<()> {
+        let mut encoder = Encoder::new(&self.context, &self.queue);
+        // SAFETY: by this function's terms.
+        let result = unsafe { encoder.encode(command) };
+        let Some(event) = encoder.events.pop() else { return result };
+        let mut state = self.state.lock();
+        state.release_spent();
+        encoder.events.into_iter().for_each(|earlier| state.push(earlier));
+        let stamp = if let Command::Stamp(stamp) = command { Some(stamp.clone()) } else { None };
+        if let Err(error) = result {
+            state.fail(value, error);
+        }
+        // Once the device is lost no query advances, so `value` is then never reached.
+        state.calls.push_back(Queued { event, value, stamp, _temporaries: encoder.temporaries });
+        Ok(())
+    }
+
+    fn record(&self, value: u64) -> Result<()> {
+        let state = &mut *self.state.lock();
+        let unfinished = state.calls.len() > state.spent;
+        match state.calls.back_mut() {
+            Some(last) if unfinished => last.value = value,
+            _ => state.reached = value,
+        }
+        Ok(())
+    }
+
+    fn flush(&self) -> Result<()> {
+        flush(self.queue.raw()).call("clFlush")
+    }
+
+    fn fence(&self, value: u64) -> Result<Fence> {
+        Ok(Box::new(self.state.lock().event_for(value)?))
+    }
+
+    fn wait(&self, fence: Fence) -> Result<()> {
+        let fence = fence.downcast::<Option<Owned>>().expect("a fence is of the same device");
+        let Some(event) = *fence else { return Ok(()) };
+        // SAFETY: the list is one live event of this context.
+        let barrier = unsafe { enqueue_barrier_with_wait_list(self.queue.raw(), 1, &event.raw()) };
+        self.state.lock().push(Owned::event(barrier.call("clEnqueueBarrierWithWaitList")?));
+        Ok(())
+    }
+}

@@ -1,0 +1,108 @@
+//! Typed memory on a device.
+
+mod host;
+mod rect;
+mod slice;
+mod tracking;
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::RangeBounds;
+
+use bytemuck::Pod;
+pub use host::HostBuffer;
+pub use rect::Rect;
+pub use slice::{Slice, SliceMut};
+pub(crate) use slice::{Span, within};
+pub(crate) use tracking::{Access, Allocation};
+
+use crate::fork::Local;
+use crate::{Device, Error, ErrorKind, Result};
+
+/// A slice given to a kernel starts a multiple of this many bytes into its buffer, on every back
+/// end. Copies and fills take any slice.
+pub const SLICE_ALIGN: usize = 256;
+
+/// What a buffer can hold: any plain data.
+pub trait Element: Pod + Send + Sync {}
+
+impl<T: Pod + Send + Sync> Element for T {}
+
+/// The size of `len` elements.
+pub(crate) fn bytes_of<T: Element>(len: usize) -> Result<usize> {
+    let name = std::any::type_name::<T>;
+    if !(1..).contains(&size_of::<T>()) || align_of::<T>() > SLICE_ALIGN {
+        let why = format_args!("it must have a size, and an alignment of at most {SLICE_ALIGN}");
+        return Err(Error::invalid(format_args!("{} cannot be an element: {why}", name())));
+    }
+    len.checked_mul(size_of::<T>()).ok_or_else(|| {
+        let message = format_args!("the size of {len} elements of {} overflows", name());
+        Error::new(ErrorKind::OutOfMemory, message)
+    })
+}
+
+/// An array on a device.
+///
+/// It knows its last write and the reads since, so any stream of its device may use it with no
+/// explicit ordering. It may be dropped at any time: queued work keeps the memory.
+///
+/// ```
+/// let stream = wakeline::Device::open("cpu")?.stream()?;
+/// let mut buffer = stream.zeros::<u16>(4)?;
+/// stream.fill(buffer.slice_mut(1..3)?, 7)?;
+/// assert_eq!(wakeline::block_on(stream.download(&buffer))?, [0, 7, 7, 0]);
+/// # Ok::<(), wakeline::Error>(())
+/// ```
+pub struct Buffer<T> {
+    allocation: Local<Allocation>,
+    element: PhantomData<fn() -> T>,
+}
+
+impl<T: Element> Buffer<T> {
+    pub(crate) fn new(allocation: Allocation) -> Self {
+        Self { allocation: Local::new(allocation), element: PhantomData }
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.allocation.bytes / size_of::<T>()
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The device that it is on.
+    pub fn device(&self) -> &Device {
+        &self.allocation.device
+    }
+
+    /// A part of it to read.
+    ///
+    /// # Errors
+    /// The range is not within the buffer.
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Slice<'_, T>> {
+        Slice::from(self).slice(range)
+    }
+
+    /// A part of it to write.
+    ///
+    /// # Errors
+    /// The range is not within the buffer.
+    pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> Result<SliceMut<'_, T>> {
+        SliceMut::from(self).slice_mut(range)
+    }
+}
+
+impl<T: Element> fmt::Debug for Buffer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "Buffer<{}>({} on {})",
+            std::any::type_name::<T>(),
+            self.len(),
+            self.device().info()
+        )
+    }
+}

@@ -1,0 +1,159 @@
+//! Borrowed parts of a buffer.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Bound, Range, RangeBounds};
+use std::sync::Arc;
+
+use super::{Access, Allocation, Buffer, Element};
+use crate::backend::Region;
+use crate::{Error, Result};
+
+/// The ends of `range`, if it is within `len` elements.
+#[inline]
+pub(crate) fn within(range: impl RangeBounds<usize>, len: usize) -> Result<Range<usize>> {
+    let start = match range.start_bound() {
+        Bound::Included(start) => *start,
+        Bound::Excluded(start) => start.saturating_add(1),
+        Bound::Unbounded => 0,
+    };
+    let end = match range.end_bound() {
+        Bound::Included(end) => end.saturating_add(1),
+        Bound::Excluded(end) => *end,
+        Bound::Unbounded => len,
+    };
+    if start > end || end > len {
+        return Err(Error::invalid(format_args!(
+            "{start}..{end} is not a range within {len} elements"
+        )));
+    }
+    Ok(start..end)
+}
+
+/// A range of bytes in an allocation.
+#[derive(Clone, Copy)]
+pub(crate) struct Span<'a> {
+    pub allocation: &'a Allocation,
+    pub offset: usize,
+    pub bytes: usize,
+}
+
+impl Span<'_> {
+    /// The memory, unless the span is empty.
+    pub fn region(&self) -> Option<Region> {
+        let block = self.allocation.block.as_ref().filter(|_| self.bytes > 0)?;
+        Some(Region { block: block.clone(), offset: self.offset, bytes: self.bytes })
+    }
+
+    /// The access of an operation that replaces every byte of the span.
+    pub fn replaced(&self) -> Access {
+        if self.bytes == self.allocation.bytes { Access::Overwrite } else { Access::Update }
+    }
+
+    fn part<T>(self, range: impl RangeBounds<usize>) -> Result<Self> {
+        let Range { start, end } = within(range, self.bytes / size_of::<T>())?;
+        let (offset, bytes) =
+            (self.offset + start * size_of::<T>(), (end - start) * size_of::<T>());
+        Ok(Self { offset, bytes, ..self })
+    }
+}
+
+/// A part of a [`Buffer`] to read. Streams order themselves on the whole buffer, not the part.
+#[derive(Clone, Copy)]
+pub struct Slice<'a, T> {
+    pub(crate) span: Span<'a>,
+    element: PhantomData<fn() -> T>,
+}
+
+/// A part of a [`Buffer`] to write. Streams order themselves on the whole buffer, not the part.
+pub struct SliceMut<'a, T>(pub(crate) Slice<'a, T>);
+
+impl<T: Element> Slice<'_, T> {
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.span.bytes / size_of::<T>()
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// A part of this part.
+    ///
+    /// # Errors
+    /// The range is not within it.
+    pub fn slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
+        Ok(Self { span: self.span.part::<T>(range)?, ..self })
+    }
+}
+
+impl<T: Element> SliceMut<'_, T> {
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// A part of this part.
+    ///
+    /// # Errors
+    /// The range is not within it.
+    pub fn slice_mut(self, range: impl RangeBounds<usize>) -> Result<Self> {
+        self.0.slice(range).map(Self)
+    }
+}
+
+impl<'a, T: Element> From<&'a Buffer<T>> for Slice<'a, T> {
+    fn from(buffer: &'a Buffer<T>) -> Self {
+        let allocation = &*buffer.allocation;
+        Self { span: Span { allocation, offset: 0, bytes: allocation.bytes }, element: PhantomData }
+    }
+}
+
+impl<'a, T: Element> From<&'a Arc<Buffer<T>>> for Slice<'a, T> {
+    fn from(buffer: &'a Arc<Buffer<T>>) -> Self {
+        Self::from(&**buffer)
+    }
+}
+
+impl<'a, T: Element> From<&'a Slice<'_, T>> for Slice<'a, T> {
+    fn from(slice: &'a Slice<'_, T>) -> Self {
+        *slice
+    }
+}
+
+impl<'a, T: Element> From<&'a SliceMut<'_, T>> for Slice<'a, T> {
+    fn from(slice: &'a SliceMut<'_, T>) -> Self {
+        slice.0
+    }
+}
+
+impl<'a, T: Element> From<&'a mut Buffer<T>> for SliceMut<'a, T> {
+    fn from(buffer: &'a mut Buffer<T>) -> Self {
+        Self(Slice::from(&*buffer))
+    }
+}
+
+impl<'a, T: Element> From<&'a mut SliceMut<'_, T>> for SliceMut<'a, T> {
+    fn from(slice: &'a mut SliceMut<'_, T>) -> Self {
+        Self(slice.0)
+    }
+}
+
+impl<T: Element> fmt::Debug for Slice<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let start = self.span.offset / size_of::<T>();
+        write!(f, "Slice({start}..{})", start + self.len())
+    }
+}
+
+impl<T: Element> fmt::Debug for SliceMut<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "mut {:?}", self.0)
+    }
+}

@@ -1,0 +1,110 @@
+//! A buffer's last write and its reads since.
+//!
+//! A call borrows its buffers from before it gathers their needs until after it notes its use, and
+//! a write borrows exclusively. So no lock has to span the two steps.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::memory::Block;
+use crate::reactor::{Counter, Point, Until};
+use crate::stream::{Need, release_after};
+use crate::sync::Mutex;
+use crate::{Device, ErrorKind, Result};
+
+/// What an operation does to a buffer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    Read,
+    /// Writes, but leaves or reads some of the old contents.
+    Update,
+    /// Replaces every byte, so the old contents may have failed.
+    Overwrite,
+}
+
+pub(crate) struct Allocation {
+    /// `None` if there are no bytes.
+    pub block: Option<Arc<Block>>,
+    pub bytes: usize,
+    uses: Mutex<Uses>,
+    pub device: Device,
+}
+
+struct Uses {
+    write: Option<Point>,
+    /// The last read on each stream.
+    reads: SmallVec<[Point; 1]>,
+}
+
+impl Allocation {
+    /// `ready` is when the block will have its memory.
+    pub fn new(
+        device: &Device,
+        block: Option<Arc<Block>>,
+        bytes: usize,
+        ready: Option<Point>,
+    ) -> Self {
+        let uses = Mutex::new(Uses { write: ready, reads: SmallVec::new() });
+        Self { block, bytes, uses, device: device.clone() }
+    }
+
+    /// Adds what an operation on `stream` must wait for. Fails if it would read a failed write.
+    pub fn gather(
+        &self,
+        access: Access,
+        stream: &Arc<Counter>,
+        needs: &mut Vec<Need>,
+    ) -> Result<()> {
+        let uses = self.uses.lock();
+        let elsewhere = |point: &&Point| !Arc::ptr_eq(&point.counter, stream);
+        let mut order = |point: &Point| {
+            if point.outcome(Until::Retired) != Some(true) {
+                needs.push(Need::Order(point.clone()));
+            }
+        };
+        if access != Access::Read {
+            uses.reads.iter().filter(elsewhere).for_each(&mut order);
+        }
+        let Some(write) = uses.write.as_ref().filter(elsewhere) else { return Ok(()) };
+        match write.status(Until::Resolved) {
+            Some(Ok(())) => {}
+            _ if access == Access::Overwrite => order(write),
+            None => needs.push(Need::Data(write.clone())),
+            Some(Err(error)) => {
+                let why = "the buffer is poisoned until it is wholly overwritten, as its last write failed";
+                return Err(error.then_as(ErrorKind::Poisoned, why));
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes that the operation at `value` of `stream` uses the buffer.
+    pub fn note(&self, access: Access, stream: &Arc<Counter>, value: u64) {
+        let mut uses = self.uses.lock();
+        let here = |point: &&mut Point| Arc::ptr_eq(&point.counter, stream);
+        if access != Access::Read {
+            uses.reads.clear();
+            match uses.write.as_mut().filter(here) {
+                Some(write) => write.value = value,
+                None => uses.write = Some(stream.at(value)),
+            }
+        } else if let Some(read) = uses.reads.iter_mut().find(here) {
+            read.value = read.value.max(value);
+        } else {
+            uses.reads.retain(|read| read.outcome(Until::Retired) != Some(true));
+            uses.reads.push(stream.at(value));
+        }
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        self.block = None;
+        let (write, reads) = {
+            let mut uses = self.uses.lock();
+            (uses.write.take(), std::mem::take(&mut uses.reads))
+        };
+        write.iter().chain(&reads).for_each(release_after);
+    }
+}

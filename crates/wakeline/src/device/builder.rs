@@ -1,0 +1,207 @@
+//! Opens a device with settings.
+
+use std::fmt;
+use std::sync::{Arc, Weak};
+
+use super::Device;
+use super::core::Core;
+use super::selector::{from_env, select};
+use crate::backend::{Backend, Place};
+use crate::fork::Local;
+use crate::memory::{Bounds, Pool, host_total};
+use crate::reactor::{Pacer, Reactor};
+use crate::stream::Limits;
+use crate::sync::Mutex;
+use crate::workers::{self, Deferred, Workers};
+use crate::{Error, ErrorKind, Result, WaitPlan};
+
+/// Which thread hands work to the driver.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Threading {
+    /// The caller's when it can, and otherwise the device's feeder thread.
+    #[default]
+    Inline,
+    /// Always the feeder thread, in batches. [`Device::run`] uses that thread too.
+    Dedicated,
+}
+
+type Wrap = Box<dyn FnOnce(Arc<dyn Backend>) -> Arc<dyn Backend> + Send + Sync>;
+
+/// Settings for opening a device.
+///
+/// ```
+/// use wakeline::{Device, Threading, WaitPlan};
+///
+/// let device = Device::builder("cpu").wait(WaitPlan::block()).threading(Threading::Dedicated).open()?;
+/// # Ok::<(), wakeline::Error>(())
+/// ```
+#[must_use]
+pub struct DeviceBuilder {
+    selector: String,
+    plan: Option<WaitPlan>,
+    threading: Threading,
+    limits: Limits,
+    memory_limit: usize,
+    pool_limit: Option<usize>,
+    wrap: Option<Wrap>,
+}
+
+impl DeviceBuilder {
+    pub(super) fn new(selector: &str) -> Self {
+        Self {
+            selector: selector.into(),
+            plan: None,
+            threading: Threading::Inline,
+            limits: Limits { ops: 65_536, bytes: 1 << 30 },
+            memory_limit: usize::MAX,
+            pool_limit: None,
+            wrap: None,
+        }
+    }
+
+    /// How to wait. The default is the plan in `WAKELINE_WAIT`, or else `auto`.
+    pub fn wait(self, plan: WaitPlan) -> Self {
+        Self { plan: Some(plan), ..self }
+    }
+
+    /// Which thread hands work to the driver.
+    pub fn threading(self, threading: Threading) -> Self {
+        Self { threading, ..self }
+    }
+
+    /// The most operations and bytes of staged data in each stream's backlog: by default 65,536
+    /// and 1 GiB. Records are exempt, and an empty backlog admits any one call.
+    pub fn backlog_limits(self, ops: usize, bytes: usize) -> Self {
+        Self { limits: Limits { ops, bytes }, ..self }
+    }
+
+    /// The most bytes that the device's buffers may take together: by default, all that it has.
+    pub fn memory_limit(self, bytes: usize) -> Self {
+        Self { memory_limit: bytes, ..self }
+    }
+
+    /// The most bytes of free device memory, and likewise of free staging memory, to keep for
+    /// reuse. The default is a quarter of that memory, up to 1 GiB.
+    pub fn pool_limit(self, bytes: usize) -> Self {
+        Self { pool_limit: Some(bytes), ..self }
+    }
+
+    /// Puts a layer between the runtime and the back end. Not part of the stable API.
+    #[doc(hidden)]
+    pub fn wrap(
+        self,
+        wrap: impl FnOnce(Arc<dyn Backend>) -> Arc<dyn Backend> + Send + Sync + 'static,
+    ) -> Self {
+        Self { wrap: Some(Box::new(wrap)), ..self }
+    }
+
+    /// Opens the device. This loads its driver, and may block.
+    ///
+    /// # Errors
+    /// There is no such device, or `WAKELINE_DEVICE` or `WAKELINE_WAIT` is needed and is wrong.
+    pub fn open(self) -> Result<Device> {
+        self.open_with(Workers::start("wakeline-feed", 1)?)
+    }
+
+    /// Opens the device in manual mode. It is as [`Threading::Dedicated`], but the feeder's thread
+    /// is the one that calls [`Runner::run`], such as the main thread.
+    ///
+    /// ```
+    /// let (device, runner) = wakeline::Device::builder("cpu").open_manual()?;
+    /// let user = std::thread::spawn(move || wakeline::block_on(device.run(|| std::thread::current().id())));
+    /// runner.run();
+    /// assert_eq!(user.join().unwrap()?, std::thread::current().id());
+    /// # Ok::<(), wakeline::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`open`](Self::open).
+    pub fn open_manual(self) -> Result<(Device, Runner)> {
+        let (feeder, pool) = Workers::lent();
+        let device = self.threading(Threading::Dedicated).open_with(feeder)?;
+        let runner = Runner(Local::new(Lent { pool, device: Arc::downgrade(device.core()) }));
+        Ok((device, runner))
+    }
+
+    fn open_with(self, feeder: Workers) -> Result<Device> {
+        let plan = match self.plan {
+            Some(plan) => plan,
+            None => from_env("WAKELINE_WAIT", |text| Ok(text.parse()?))?.unwrap_or_default(),
+        };
+        let found = select(&self.selector)?;
+        let info = found.info;
+        let mut backend =
+            (found.open)().map_err(|why| why.then(format_args!("cannot open {info}")))?;
+        if let Some(wrap) = self.wrap {
+            backend = wrap(backend);
+        }
+        let chores = Arc::new(Workers::start("wakeline-chore", 4)?);
+        let backend = Arc::new(Deferred::new(backend, &chores));
+        let pool = |place, total: usize| {
+            let pooled = self.pool_limit.unwrap_or((total / 4).min(1 << 30));
+            let bounds = Bounds { total, largest: info.max_buffer.min(total), pooled };
+            Pool::new(place, bounds, backend.clone(), chores.clone())
+        };
+        let inline = self.threading == Threading::Inline;
+        let core = Core {
+            id: super::unique_id(),
+            memory: pool(Place::Device, info.memory.min(self.memory_limit)),
+            staging: pool(Place::Host, host_total()),
+            info,
+            inline,
+            limits: self.limits,
+            pacer: Arc::new(Pacer::new(plan)),
+            streams: Mutex::default(),
+            failure: Default::default(),
+            reactor: Reactor::start()?,
+            feeder,
+            runner: inline.then(|| Workers::start("wakeline-run", 1)).transpose()?,
+            workers: Workers::start("wakeline-work", usize::MAX)?,
+            backend,
+            chores,
+        };
+        Ok(Device(Local::new(Arc::new(core))))
+    }
+}
+
+impl fmt::Debug for DeviceBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DeviceBuilder").field("selector", &self.selector).finish_non_exhaustive()
+    }
+}
+
+/// Lends a thread to a device in manual mode. Dropping it fails the device.
+#[must_use = "a manual device does nothing until its runner runs"]
+pub struct Runner(Local<Lent>);
+
+struct Lent {
+    pool: Arc<workers::Pool>,
+    device: Weak<Core>,
+}
+
+impl Runner {
+    /// Feeds the driver and executes [`Device::run`] closures on this thread. Blocks until the
+    /// device's last handle is gone and its work is done.
+    pub fn run(self) {
+        if let Ok(lent) = self.0.get() {
+            lent.pool.work();
+        }
+    }
+}
+
+impl Drop for Lent {
+    fn drop(&mut self) {
+        if let Some(device) = self.device.upgrade() {
+            device.note(&Error::new(ErrorKind::DeviceLost, "the device's runner was dropped"));
+        }
+        // On a failed device these jobs only give errors and let go of what they hold.
+        self.pool.abandon();
+    }
+}
+
+impl fmt::Debug for Runner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Runner").finish_non_exhaustive()
+    }
+}

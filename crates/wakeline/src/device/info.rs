@@ -1,0 +1,73 @@
+//! What devices there are.
+
+use std::fmt;
+
+use crate::backend;
+
+/// What a device is made of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DeviceKind {
+    /// A real GPU.
+    Gpu,
+    /// The host's processor, directly or behind a driver.
+    Cpu,
+    /// Anything else, such as an accelerator or a simulator.
+    Other,
+}
+
+/// A device that is present. It displays as its selector, such as `opencl:0`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// The back end, as in a selector.
+    pub backend: &'static str,
+    /// Its place among the back end's devices.
+    pub index: usize,
+    /// The vendor's name for it.
+    pub name: String,
+    /// The driver and its version.
+    pub driver: String,
+    /// What it is made of.
+    pub kind: DeviceKind,
+    /// Whether it shares the host's memory.
+    pub integrated: bool,
+    /// Its cores or multiprocessors.
+    pub compute_units: usize,
+    /// Its memory, in bytes.
+    pub memory: usize,
+    /// The most bytes in one buffer.
+    pub max_buffer: usize,
+}
+
+impl fmt::Display for DeviceInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{}:{}", self.backend, self.index))
+    }
+}
+
+/// A back end, with its devices or the reason why it has none.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct BackendInfo {
+    /// Its name, as in a selector.
+    pub name: &'static str,
+    /// Its devices, or why it is absent.
+    pub devices: crate::Result<Vec<DeviceInfo>>,
+}
+
+/// Every back end, present or not. This loads the drivers, and may block.
+pub fn backends() -> Vec<BackendInfo> {
+    let list =
+        |name| backend::find(name).map(|all| all.into_iter().map(|found| found.info).collect());
+    backend::NAMES.iter().rev().map(|name| BackendInfo { name, devices: list(name) }).collect()
+}
+
+/// Every device that is present, starting with `cpu:0`. This loads the drivers, and may block.
+///
+/// ```
+/// assert_eq!(wakeline::devices()[0].to_string(), "cpu:0");
+/// ```
+pub fn devices() -> Vec<DeviceInfo> {
+    backends().into_iter().flat_map(|backend| backend.devices.unwrap_or_default()).collect()
+}

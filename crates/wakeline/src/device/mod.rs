@@ -1,0 +1,225 @@
+//! Devices: finding, opening and using them.
+
+mod builder;
+mod core;
+mod info;
+mod selector;
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+pub use builder::{DeviceBuilder, Runner, Threading};
+pub use info::{BackendInfo, DeviceInfo, DeviceKind, backends, devices};
+
+use self::core::Core;
+use crate::event::{Extra, Task};
+use crate::fork::Local;
+use crate::reactor::Owner;
+use crate::role::Stall;
+use crate::{
+    Buffer, Element, Error, Event, HostBuffer, MemoryUsage, Program, RawDevice, Result, Source,
+    Stats, Stream, WaitPlan,
+};
+
+/// A number that nothing else in this process has.
+pub(crate) fn unique_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+/// An open device. Clones share it, and whatever is made from it keeps it open.
+///
+/// Each `open` gives a device of its own, even for the same hardware: buffers and kernels do not
+/// cross from one to the other, though events do.
+///
+/// ```
+/// let device = wakeline::Device::open("cpu")?;
+/// println!("{} is {}", device.info(), device.info().name);
+/// # Ok::<(), wakeline::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Device(Local<Arc<Core>>);
+
+impl Device {
+    /// Opens the device that `selector` names, with the default settings. This may block.
+    ///
+    /// A selector is `auto`, `cpu`, `opencl`, `cuda`, `hip`, `vulkan` or `metal`, with an optional
+    /// `:index`. Letter case and white space are ignored. `auto` obeys `WAKELINE_DEVICE`, or else
+    /// takes the best real GPU, or else `cpu`.
+    ///
+    /// # Errors
+    /// As for [`DeviceBuilder::open`].
+    pub fn open(selector: impl AsRef<str>) -> Result<Self> {
+        Self::builder(selector).open()
+    }
+
+    /// Settings for opening the device that `selector` names.
+    pub fn builder(selector: impl AsRef<str>) -> DeviceBuilder {
+        DeviceBuilder::new(selector.as_ref())
+    }
+
+    #[inline]
+    pub(crate) fn core(&self) -> &Arc<Core> {
+        &self.0
+    }
+
+    /// The core, if it can take new work.
+    #[inline]
+    pub(crate) fn usable(&self) -> Result<&Arc<Core>> {
+        let core = self.0.get()?;
+        core.check().map(|()| core)
+    }
+
+    /// Checks that `owner`, the device of `what`, is this one.
+    #[inline]
+    pub(crate) fn check_owns(&self, owner: &Device, what: impl fmt::Display) -> Result<()> {
+        if self == owner {
+            return Ok(());
+        }
+        let (ours, theirs) = (self.info(), owner.info());
+        let again = if ours == theirs { "another device, opened separately as " } else { "" };
+        Err(Error::invalid(format_args!("{what} of {theirs}, but the stream is on {again}{ours}")))
+    }
+
+    /// What the device is.
+    pub fn info(&self) -> &DeviceInfo {
+        &self.0.info
+    }
+
+    /// How its events are waited for.
+    pub fn wait_plan(&self) -> &WaitPlan {
+        &self.0.pacer.plan
+    }
+
+    /// The driver's handles for it.
+    pub fn raw(&self) -> RawDevice {
+        self.0.backend.raw()
+    }
+
+    /// How much memory it has and uses. All zeros in a forked child.
+    pub fn memory(&self) -> MemoryUsage {
+        let Ok(core) = self.0.get() else { return MemoryUsage::default() };
+        core.live_streams().iter().for_each(|stream| stream.counter.refresh());
+        let ((in_use, pooled), (staging_in_use, staging_pooled)) =
+            (core.memory.usage(), core.staging.usage());
+        MemoryUsage {
+            total: core.memory.bounds.total,
+            in_use,
+            pooled,
+            staging_in_use,
+            staging_pooled,
+        }
+    }
+
+    /// How its waits have gone. All zeros in a forked child.
+    pub fn stats(&self) -> Stats {
+        self.0.get().map(|core| core.pacer.stats()).unwrap_or_default()
+    }
+
+    /// A new stream.
+    ///
+    /// # Errors
+    /// The device has failed, or the driver has no more queues.
+    pub fn stream(&self) -> Result<Stream> {
+        Stream::new(self)
+    }
+
+    /// Compiles `source` on a worker thread.
+    ///
+    /// # Errors
+    /// The source has no form for this device, or does not compile. The error holds the log.
+    pub fn build(
+        &self,
+        source: Source,
+    ) -> impl Future<Output = Result<Program>> + Send + Unpin + use<> {
+        let (device, workers) = (self.clone(), self.usable().map(|core| &core.workers));
+        Task::spawn(workers, Owner::Other, "the build", move || Program::build(&device, &source))
+    }
+
+    /// A buffer of `len` zeros. Unlike [`Stream::zeros`], it waits until the memory is really
+    /// there, so running out gives an error here and fails no stream.
+    ///
+    /// # Errors
+    /// The size overflows, or there is not enough memory.
+    pub fn alloc<T: Element>(
+        &self,
+        len: usize,
+    ) -> impl Future<Output = Result<Buffer<T>>> + Send + use<T> {
+        let queued = self.stream().and_then(|stream| Ok((stream.zeros(len)?, stream.record())));
+        async move {
+            let (buffer, ready) = queued?;
+            ready.await.map(|()| buffer)
+        }
+    }
+
+    /// `len` zeros in pinned host memory, allocated on a worker thread.
+    ///
+    /// # Errors
+    /// The size overflows, or there is not enough memory.
+    pub fn pinned<T: Element>(
+        &self,
+        len: usize,
+    ) -> impl Future<Output = Result<HostBuffer<T>>> + Send + Unpin + use<T> {
+        let (device, chores) = (self.clone(), self.usable().map(|core| &*core.chores));
+        Task::spawn(chores, Owner::Other, "the allocation", move || {
+            HostBuffer::allocate(device.clone(), len).inspect_err(|error| device.0.note(error))
+        })
+    }
+
+    /// Runs `closure` on the device's own thread, whether or not the future is awaited. Closures
+    /// run one at a time, in order. In the dedicated and manual modes that thread is the feeder's,
+    /// so a slow closure delays submissions.
+    ///
+    /// ```
+    /// let device = wakeline::Device::open("cpu")?;
+    /// assert_eq!(wakeline::block_on(device.run(|| 6 * 7))?, 42);
+    /// # Ok::<(), wakeline::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// The closure panicked, or the device has failed.
+    pub fn run<R, F>(
+        &self,
+        closure: F,
+    ) -> impl Future<Output = Result<R>> + Send + Unpin + use<R, F>
+    where
+        R: Send + 'static,
+        F: FnOnce() -> R + Send + 'static,
+    {
+        let (this, device) = (self.clone(), self.0.id);
+        let thread = self.usable().map(|core| core.runner.as_ref().unwrap_or(&core.feeder));
+        Task::spawn(thread, Owner::Run { device }, "the closure given to run", move || {
+            let feeds = this.usable()?.runner.is_none();
+            Ok(Stall::Run { device, feeds }.during(closure))
+        })
+    }
+
+    /// The event of all the work now queued on all its streams. It fails if any of them has.
+    pub fn synchronize(&self) -> Event {
+        let join = || {
+            let streams = self.usable()?.live_streams();
+            let points: Arc<[_]> = streams.iter().map(|stream| stream.record().point).collect();
+            let mut event = self.stream()?.join(&points)?;
+            event.extra = Extra::Joins(points);
+            Ok(event)
+        };
+        join().unwrap_or_else(|error| Event::failed(&error))
+    }
+}
+
+impl PartialEq for Device {
+    /// Whether both came from the same `open`.
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Device {}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Device({})", self.info())
+    }
+}

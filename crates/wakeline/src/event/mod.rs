@@ -1,0 +1,210 @@
+//! Events, and the counters that users make for themselves.
+
+mod task;
+mod timeline;
+
+use std::fmt;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+pub(crate) use task::{Completer, Task};
+pub use timeline::Timeline;
+use wakeline_core::{Report, Signature};
+
+use crate::backend::Stamp;
+use crate::block_on::block_until;
+use crate::fork::Local;
+use crate::reactor::{Counter, Hints, Owner, Point, Until, Waiting};
+use crate::role::may_call_driver;
+use crate::{Error, ErrorKind, Result};
+
+/// A point in a stream or on a timeline. Await it, block on it, or make a stream wait for it.
+///
+/// It resolves once and for good. `Ok` means that the work before it and all that the work depended
+/// on succeeded. Dropping an event cancels only the wait: the work still runs.
+///
+/// ```
+/// let stream = wakeline::Device::open("cpu")?.stream()?;
+/// let _zeros = stream.zeros::<u8>(1 << 20)?;
+/// let event = stream.record();
+/// wakeline::block_on(event.clone())?;
+/// assert!(event.is_complete()?);
+/// # Ok::<(), wakeline::Error>(())
+/// ```
+#[must_use = "an event does nothing unless it is awaited or waited for"]
+pub struct Event {
+    pub(crate) point: Point,
+    pub(crate) extra: Extra,
+    hints: Hints,
+    waiting: Local<Waiting>,
+    /// Set once this future has been ready, so that polling it again counts no second wait.
+    report: Option<Report>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Extra {
+    None,
+    Timed(Stamp),
+    /// The points of other streams that this one stands for.
+    Joins(Arc<[Point]>),
+}
+
+impl Event {
+    pub(crate) fn new(point: Point, total: Signature) -> Self {
+        let hints = Hints { total, ..Hints::default() };
+        let waiting = Local::new(Waiting::default());
+        Self { point, extra: Extra::None, hints, waiting, report: None }
+    }
+
+    /// An event of a counter that the host signals.
+    pub(crate) fn at(point: Point) -> Self {
+        Self::new(point, Signature::default())
+    }
+
+    pub(crate) fn failed(error: &Error) -> Self {
+        let counter = Counter::new(Owner::Other, None);
+        counter.fail(1, error, Until::Retired);
+        Self::at(counter.at(1))
+    }
+
+    /// Tells this work from other work with the same kernels and sizes but another duration, such
+    /// as a kernel whose loop count is a scalar argument. Durations are learnt for each key.
+    pub fn key(mut self, key: impl Hash) -> Self {
+        self.hints.key = BuildHasherDefault::<DefaultHasher>::default().hash_one(key);
+        self
+    }
+
+    /// Gives the batch size, which picks the plan's band. Durations are learnt for each size.
+    pub fn rows(mut self, rows: usize) -> Self {
+        self.hints.rows = rows as u64;
+        self
+    }
+
+    /// Whether the work has finished, without waiting.
+    ///
+    /// # Errors
+    /// The work has failed.
+    pub fn is_complete(&self) -> Result<bool> {
+        self.point.counter.process.check()?;
+        if self.point.outcome(Until::Resolved).is_none() {
+            self.point.counter.refresh();
+        }
+        self.point.status(Until::Resolved).transpose().map(|done| done.is_some())
+    }
+
+    /// Blocks the thread until the work has finished.
+    ///
+    /// # Errors
+    /// The work has failed, or this thread is needed to finish it.
+    pub fn wait(&self) -> Result<()> {
+        self.wait_until(None).map(drop)
+    }
+
+    /// Blocks the thread for at most `timeout`, and says whether the work has finished.
+    ///
+    /// # Errors
+    /// As for [`wait`](Self::wait).
+    pub fn wait_timeout(&self, timeout: Duration) -> Result<bool> {
+        self.wait_until(Instant::now().checked_add(timeout))
+    }
+
+    fn wait_until(&self, deadline: Option<Instant>) -> Result<bool> {
+        if !may_call_driver() && !self.is_complete()? {
+            return Err(Error::new(ErrorKind::Deadlock, "a waker may not block a driver's thread"));
+        }
+        block_until(pin!(self.clone()), deadline).transpose().map(|done| done.is_some())
+    }
+
+    /// The time on the device from `start` to this event. Both come from
+    /// [`record_timed`](crate::Stream::record_timed) on one device.
+    ///
+    /// # Errors
+    /// Either event is untimed, unfinished or failed, they are of different devices, or `start` is
+    /// the later.
+    pub fn elapsed_since(&self, start: &Event) -> Result<Duration> {
+        let ((device, end), (start_device, start)) = (self.stamp("end")?, start.stamp("start")?);
+        if device != start_device {
+            return Err(Error::invalid("the events are of different devices, whose clocks differ"));
+        }
+        end.checked_sub(start).ok_or_else(|| Error::invalid("the start event is after the end"))
+    }
+
+    fn stamp(&self, which: &str) -> Result<(u64, Duration)> {
+        let complete = self.is_complete()?;
+        let why = match (&self.extra, self.point.counter.owner) {
+            (Extra::Timed(stamp), Owner::Stream { device, .. }) => match stamp.get() {
+                _ if !complete => "has not finished; await it first",
+                Some(time) => return Ok((device, *time)),
+                None => "got no time from the driver",
+            },
+            _ => "is not timed; make it with record_timed",
+        };
+        Err(Error::invalid(format_args!("the {which} event {why}")))
+    }
+
+    /// Awaits the event, and says how the wait went.
+    ///
+    /// ```
+    /// let stream = wakeline::Device::open("cpu")?.stream()?;
+    /// let report = wakeline::block_on(stream.record().report())?;
+    /// assert_eq!(report.ending, wakeline::Ending::Immediate);
+    /// # Ok::<(), wakeline::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// The work has failed.
+    pub async fn report(mut self) -> Result<Report> {
+        (&mut self).await.map(|()| self.report.unwrap_or_default())
+    }
+
+    fn is_stalled(&self) -> bool {
+        self.point.is_stalled()
+            || matches!(&self.extra, Extra::Joins(all) if all.iter().any(Point::is_stalled))
+    }
+}
+
+impl Future for Event {
+    type Output = Result<()>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        let this = self.get_mut();
+        this.point.counter.process.check()?;
+        if this.report.is_none() {
+            if this.is_stalled() {
+                let why =
+                    "this wait would deadlock: the work is queued behind the closure that waits";
+                return Poll::Ready(Err(Error::new(ErrorKind::Deadlock, why)));
+            }
+            this.report = Some(ready!(this.waiting.poll(&this.point, &this.hints, cx.waker())));
+        }
+        Poll::Ready(this.point.status(Until::Resolved).expect("a wait ends only once resolved"))
+    }
+}
+
+impl Clone for Event {
+    /// The same point, with a wait of its own.
+    fn clone(&self) -> Self {
+        Self { extra: self.extra.clone(), hints: self.hints, ..Self::at(self.point.clone()) }
+    }
+}
+
+impl fmt::Debug for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Event").field("value", &self.point.value).finish_non_exhaustive()
+    }
+}
+
+/// What a future gives if it is polled again after handing over its value.
+pub(crate) fn taken() -> Error {
+    Error::invalid("this future has already given its value")
+}
+
+/// The signature of foreign work, of which only the call site is known.
+#[track_caller]
+pub(crate) fn call_site() -> Signature {
+    let site = std::panic::Location::caller();
+    Signature::of(&[site.file().as_ptr() as u64, site.line().into(), site.column().into()])
+}

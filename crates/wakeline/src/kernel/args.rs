@@ -1,0 +1,196 @@
+//! The arguments of a launch.
+
+use std::fmt;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::backend::{Argument, KernelInfo, Param, Type};
+use crate::buffer::{Access, Span};
+use crate::{Buffer, Device, Element, Error, Result, SLICE_ALIGN, Slice, SliceMut};
+
+/// Passes a plain struct, or any other plain data, to a kernel by value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Value<T>(pub T);
+
+/// One argument: `&buffer` or a [`Slice`] to read, `&mut buffer` or a [`SliceMut`] to write, a
+/// fixed-width number, or a [`Value`].
+pub trait Arg<'a> {
+    /// Adds it to `list`.
+    fn add_to(self, list: &mut ArgList<'a>);
+}
+
+/// All the arguments: a tuple of up to 16 [`Arg`]s, `()` for none, or an [`ArgList`].
+pub trait Args<'a> {
+    /// The arguments as a list.
+    fn into_list(self) -> ArgList<'a>;
+}
+
+/// Arguments gathered at run time.
+///
+/// ```
+/// let stream = wakeline::Device::open("cpu")?.stream()?;
+/// let inputs = [stream.zeros::<f32>(8)?, stream.zeros(8)?];
+/// let mut args = wakeline::ArgList::new();
+/// args.push(8u32);
+/// for input in &inputs {
+///     args.push(input);
+/// }
+/// # Ok::<(), wakeline::Error>(())
+/// ```
+#[derive(Default)]
+pub struct ArgList<'a> {
+    pub(crate) values: SmallVec<[Argument; 4]>,
+    /// One for each buffer among the values.
+    pub(crate) uses: SmallVec<[(Span<'a>, Access); 4]>,
+}
+
+impl<'a> ArgList<'a> {
+    /// An empty list.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds the next argument.
+    pub fn push(&mut self, arg: impl Arg<'a>) -> &mut Self {
+        arg.add_to(self);
+        self
+    }
+
+    #[inline]
+    fn push_buffer<T: Element>(&mut self, span: Span<'a>, access: Access) {
+        let (element, written) = (Type::of::<T>(), access != Access::Read);
+        self.values.push(Argument::Buffer { region: span.region(), element, written });
+        self.uses.push((span, access));
+    }
+
+    /// The buffers, each with its place among the arguments.
+    fn buffers(&self) -> impl Iterator<Item = (usize, &Span<'a>)> {
+        let is_buffer = |index: &usize| matches!(self.values[*index], Argument::Buffer { .. });
+        (0..self.values.len()).filter(is_buffer).zip(self.uses.iter().map(|(span, _)| span))
+    }
+
+    /// Checks that the buffers, which are given to `callee`, are of `device`.
+    pub(crate) fn check_device(&self, device: &Device, callee: impl fmt::Display) -> Result<()> {
+        self.buffers().try_for_each(|(index, span)| {
+            let what = format_args!("argument {index} of {callee} is a buffer");
+            device.check_owns(&span.allocation.device, what)
+        })
+    }
+
+    pub(crate) fn check_params(&self, kernel: &KernelInfo) -> Result<()> {
+        let name = &kernel.name;
+        let refuse = |index: usize, why: fmt::Arguments<'_>| {
+            Err(Error::invalid(format_args!("argument {index} of kernel {name:?} {why}")))
+        };
+        let misaligned =
+            |span: &Span<'_>| span.bytes > 0 && !span.offset.is_multiple_of(SLICE_ALIGN);
+        if let Some((index, Span { offset, .. })) =
+            self.buffers().find(|(_, span)| misaligned(span))
+        {
+            let why =
+                format_args!("is a slice at byte {offset}, which is no multiple of {SLICE_ALIGN}");
+            return refuse(index, why);
+        }
+        let Some(params) = &kernel.params else { return Ok(()) };
+        if params.len() != self.values.len() {
+            let (wanted, given) = (params.len(), self.values.len());
+            return Err(Error::invalid(format_args!(
+                "kernel {name:?} takes {wanted} arguments, not {given}"
+            )));
+        }
+        params.iter().zip(&self.values).enumerate().try_for_each(|(index, pair)| match pair {
+            (Param::Buffer, Argument::Scalar { of, .. }) => {
+                refuse(index, format_args!("must be a buffer, not a scalar {}", of.name()))
+            }
+            (Param::Scalar(_), Argument::Buffer { .. }) => {
+                refuse(index, format_args!("must be a scalar, not a buffer"))
+            }
+            (Param::Scalar(Some(size)), Argument::Scalar { of, .. }) if *size != of.size() => {
+                refuse(
+                    index,
+                    format_args!("must have {size} bytes, but {} has {}", of.name(), of.size()),
+                )
+            }
+            _ => Ok(()),
+        })
+    }
+}
+
+impl fmt::Debug for ArgList<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ArgList({})", self.values.len())
+    }
+}
+
+impl<'a, T: Element> Arg<'a> for Value<T> {
+    #[inline]
+    fn add_to(self, list: &mut ArgList<'a>) {
+        let bytes = SmallVec::from_slice(bytemuck::bytes_of(&self.0));
+        list.values.push(Argument::Scalar { bytes, of: Type::of::<T>() });
+    }
+}
+
+macro_rules! scalars {
+    ($($scalar:ty),*) => {$(
+        impl<'a> Arg<'a> for $scalar {
+            #[inline]
+            fn add_to(self, list: &mut ArgList<'a>) {
+                Value(self).add_to(list);
+            }
+        }
+    )*};
+}
+
+scalars!(u8, u16, u32, u64, i8, i16, i32, i64, f32, f64);
+
+macro_rules! buffers {
+    (read: $($read:ty),*; written: $($written:ty),*) => {
+        $(impl<'a, T: Element> Arg<'a> for $read {
+            fn add_to(self, list: &mut ArgList<'a>) {
+                list.push_buffer::<T>(Slice::from(self).span, Access::Read);
+            }
+        })*
+        $(impl<'a, T: Element> Arg<'a> for $written {
+            fn add_to(self, list: &mut ArgList<'a>) {
+                list.push_buffer::<T>(SliceMut::from(self).0.span, Access::Update);
+            }
+        })*
+    };
+}
+
+buffers! {
+    read: &'a Buffer<T>, &'a Arc<Buffer<T>>, Slice<'a, T>, &'a Slice<'_, T>, &'a SliceMut<'_, T>;
+    written: &'a mut Buffer<T>, SliceMut<'a, T>, &'a mut SliceMut<'_, T>
+}
+
+impl<'a> Args<'a> for ArgList<'a> {
+    fn into_list(self) -> Self {
+        self
+    }
+}
+
+impl<'a> Args<'a> for () {
+    fn into_list(self) -> ArgList<'a> {
+        ArgList::new()
+    }
+}
+
+macro_rules! tuples {
+    () => {};
+    ($first:ident $($rest:ident)*) => {
+        impl<'a, $first: Arg<'a>, $($rest: Arg<'a>),*> Args<'a> for ($first, $($rest),*) {
+            #[inline]
+            #[expect(non_snake_case, reason = "the types' names serve for their values")]
+            fn into_list(self) -> ArgList<'a> {
+                let ($first, $($rest),*) = self;
+                let mut list = ArgList::new();
+                list.push($first)$(.push($rest))*;
+                list
+            }
+        }
+        tuples!($($rest)*);
+    };
+}
+
+tuples!(A B C D E F G H I J K L M N O P);

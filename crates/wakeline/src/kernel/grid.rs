@@ -1,0 +1,117 @@
+//! The shape of a launch.
+
+use crate::backend::KernelInfo;
+use crate::{Error, Result};
+
+/// The most blocks along one side of a grid, which is CUDA's limit for its first side.
+const MAX_BLOCKS: usize = i32::MAX as usize;
+
+/// How many blocks a launch has, and how many threads each block.
+///
+/// A grid with a zero in it is empty work, which succeeds.
+///
+/// ```
+/// use wakeline::Grid;
+///
+/// let array = Grid::linear(1_000_000);
+/// let image = Grid::new([120, 68], [16, 16]).shared(1024);
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Grid {
+    shape: Shape,
+    pub(crate) shared: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Shape {
+    Linear(usize),
+    Given { blocks: [usize; 3], block: [usize; 3] },
+}
+
+/// Sizes along 1 to 3 sides: an integer, or an array or tuple of them.
+pub trait Dims {
+    /// The three sides, with 1 for those left out. One that is no `usize` becomes `usize::MAX`.
+    fn dims(self) -> [usize; 3];
+}
+
+macro_rules! dims {
+    ($($int:ty),*) => {$(
+        dims!(@ $int, x => [x, 1, 1]);
+        dims!(@ [$int; 1], [x] => [x, 1, 1]);
+        dims!(@ [$int; 2], [x, y] => [x, y, 1]);
+        dims!(@ [$int; 3], sides => sides);
+        dims!(@ ($int, $int), (x, y) => [x, y, 1]);
+        dims!(@ ($int, $int, $int), (x, y, z) => [x, y, z]);
+    )*};
+    (@ $form:ty, $pattern:pat => $sides:expr) => {
+        impl Dims for $form {
+            fn dims(self) -> [usize; 3] {
+                let $pattern = self;
+                $sides.map(|side| usize::try_from(side).unwrap_or(usize::MAX))
+            }
+        }
+    };
+}
+
+// `i32` is what a bare literal becomes.
+dims!(usize, u32, u64, i32);
+
+impl Grid {
+    /// At least `threads` threads in one dimension. The device picks the block size and rounds up,
+    /// so the kernel must check its index.
+    pub const fn linear(threads: usize) -> Self {
+        Self { shape: Shape::Linear(threads), shared: 0 }
+    }
+
+    /// `blocks` blocks of `block` threads each.
+    pub fn new(blocks: impl Dims, block: impl Dims) -> Self {
+        Self { shape: Shape::Given { blocks: blocks.dims(), block: block.dims() }, shared: 0 }
+    }
+
+    /// Gives each block `bytes` of shared memory.
+    pub const fn shared(self, bytes: usize) -> Self {
+        Self { shared: bytes, ..self }
+    }
+
+    /// The blocks and the block size for `kernel`, or `None` for empty work.
+    pub(crate) fn resolve(&self, kernel: &KernelInfo) -> Result<Option<([usize; 3], [usize; 3])>> {
+        let (blocks, block) = match self.shape {
+            Shape::Given { blocks, block } => (blocks, block),
+            Shape::Linear(threads) => {
+                let block = kernel.fixed_block.unwrap_or([kernel.linear_block, 1, 1]);
+                ([threads.div_ceil(block[0]), 1, 1], block)
+            }
+        };
+        if blocks.contains(&0) || block.contains(&0) {
+            return Ok(None);
+        }
+        let KernelInfo { name, max_threads, max_block, shared: (least, most), .. } = kernel;
+        let refuse = |why: std::fmt::Arguments<'_>| {
+            Err(Error::invalid(format_args!("kernel {name:?} {why}")))
+        };
+        let count = |sides: [usize; 3], from| sides.into_iter().try_fold(from, usize::checked_mul);
+        let threads = count(block, 1).unwrap_or(usize::MAX);
+        if threads > *max_threads || block.iter().zip(max_block).any(|(side, most)| side > most) {
+            return refuse(format_args!(
+                "cannot run a block of {block:?}: the limit is {max_threads} threads, within {max_block:?}"
+            ));
+        }
+        if let Some(fixed) = kernel.fixed_block.filter(|fixed| *fixed != block) {
+            return refuse(format_args!("needs a block of {fixed:?}, not {block:?}"));
+        }
+        if blocks.iter().any(|side| *side > MAX_BLOCKS) || count(blocks, threads).is_none() {
+            return refuse(format_args!(
+                "cannot run {blocks:?} blocks: the limit is {MAX_BLOCKS} a side, and the count of \
+                 threads must not overflow"
+            ));
+        }
+        if !(*least..=*most).contains(&self.shared) {
+            let shared = self.shared;
+            return refuse(format_args!(
+                "takes {least} to {most} bytes of shared memory, not {shared}"
+            ));
+        }
+        Ok(Some((blocks, block)))
+    }
+}

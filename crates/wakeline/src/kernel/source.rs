@@ -1,0 +1,142 @@
+//! Kernel source, in each form that devices speak.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use crate::backend::cpu::Body;
+use crate::{CpuArgs, CpuBlock, Error, ErrorKind, Result};
+
+/// The most bytes in one form of a source.
+const MAX_BYTES: usize = 256 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Language {
+    Cuda,
+    Hip,
+    OpenCl,
+    Wgsl,
+    Msl,
+    Ptx,
+    SpirV,
+}
+
+/// The same kernels in one or more forms. Each device builds the form that it speaks.
+///
+/// Giving a form again replaces it, as does giving a CPU kernel's name again.
+///
+/// ```
+/// let source = wakeline::Source::new()
+///     .opencl("kernel void one(global uint *x) { x[get_global_id(0)] = 1; }")
+///     .cpu("one", |block, args| {
+///         // SAFETY: blocks write disjoint ranges.
+///         unsafe { args.write::<u32>(0, block.range()) }.fill(1);
+///     });
+/// ```
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Source {
+    code: BTreeMap<Language, Arc<[u8]>>,
+    pub(crate) cpu: BTreeMap<String, Body>,
+}
+
+impl Source {
+    /// A source with no form yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    fn with(mut self, language: Language, code: &[u8]) -> Self {
+        self.code.insert(language, code.into());
+        self
+    }
+
+    fn with_text(self, language: Language, text: &str) -> Self {
+        // Some editors begin a file with a byte-order mark, which some compilers refuse.
+        self.with(language, text.trim_start_matches('\u{feff}').as_bytes())
+    }
+
+    /// Adds a kernel for the CPU device. `body` is called once for each block, with blocks in
+    /// parallel. Its locals are the block's shared memory, and the end of a loop is its barrier.
+    /// A panic fails the stream.
+    pub fn cpu(
+        mut self,
+        name: impl Into<String>,
+        body: impl Fn(&CpuBlock, &CpuArgs) + Send + Sync + 'static,
+    ) -> Self {
+        self.cpu.insert(name.into(), Arc::new(body));
+        self
+    }
+
+    /// Sets the OpenCL C. A kernel may have one `local` pointer parameter, which is not among the
+    /// arguments of a launch: it gets the bytes of [`Grid::shared`](crate::Grid::shared).
+    pub fn opencl(self, text: impl AsRef<str>) -> Self {
+        self.with_text(Language::OpenCl, text.as_ref())
+    }
+
+    /// Sets the CUDA C.
+    pub fn cuda(self, text: impl AsRef<str>) -> Self {
+        self.with_text(Language::Cuda, text.as_ref())
+    }
+
+    /// Sets the HIP C++.
+    pub fn hip(self, text: impl AsRef<str>) -> Self {
+        self.with_text(Language::Hip, text.as_ref())
+    }
+
+    /// Sets the WGSL.
+    pub fn wgsl(self, text: impl AsRef<str>) -> Self {
+        self.with_text(Language::Wgsl, text.as_ref())
+    }
+
+    /// Sets the Metal Shading Language.
+    pub fn msl(self, text: impl AsRef<str>) -> Self {
+        self.with_text(Language::Msl, text.as_ref())
+    }
+
+    /// Sets the PTX.
+    ///
+    /// # Safety
+    /// It is valid: drivers do not check it fully.
+    pub unsafe fn ptx(self, text: impl AsRef<str>) -> Self {
+        self.with_text(Language::Ptx, text.as_ref())
+    }
+
+    /// Sets the SPIR-V.
+    ///
+    /// # Safety
+    /// It is valid: drivers do not check it fully.
+    pub unsafe fn spirv(self, words: impl AsRef<[u32]>) -> Self {
+        self.with(Language::SpirV, bytemuck::cast_slice(words.as_ref()))
+    }
+
+    #[cfg_attr(not(feature = "opencl"), expect(dead_code, reason = "the CPU device reads no code"))]
+    pub(crate) fn code(&self, language: Language) -> Option<&[u8]> {
+        self.code.get(&language).map(|code| &**code)
+    }
+
+    /// The error for a device whose form, which `method` adds, is not here.
+    pub(crate) fn lacks(&self, method: &str) -> Error {
+        let message =
+            format_args!("{self:?} has no form for this device; add one with .{method}(…)");
+        Error::new(ErrorKind::Build, message)
+    }
+
+    pub(super) fn check_size(&self) -> Result<()> {
+        match self.code.iter().find(|(_, code)| code.len() > MAX_BYTES) {
+            Some((language, code)) => Err(Error::invalid(format_args!(
+                "the {language:?} source has {} bytes, and the limit is {MAX_BYTES}",
+                code.len()
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let cpu = (!self.cpu.is_empty()).then_some(format_args!("Cpu"));
+        f.write_str("Source ")?;
+        f.debug_list().entries(self.code.keys()).entries(cpu).finish()
+    }
+}

@@ -1,0 +1,67 @@
+//! An async GPU runtime: `event.await` on any executor and any device.
+//!
+//! **A stream is a counter that only rises, and an event is a value of it.** Every await, blocking
+//! wait and dependency between streams is "the counter reached n, or the stream failed". From that:
+//!
+//! - No call waits on the device. What the driver cannot take at once joins the stream's backlog.
+//! - The stream owns what is in flight, so any future or handle may be dropped or forgotten.
+//! - Every future resolves. A fault reaches each waiter as an [`Error`] that shows the first cause.
+//! - Streams order themselves on the buffers that they share.
+//! - The default [`WaitPlan`] sleeps until just before the predicted finish, then spins briefly.
+//!
+//! ```
+//! use wakeline::{Device, Grid, Source};
+//!
+//! # wakeline::block_on(async {
+//! let device = Device::open("cpu")?;
+//! let source = Source::new().cpu("double", |block, args| {
+//!     let range = block.range_within(args.len(0));
+//!     // SAFETY: blocks write disjoint ranges.
+//!     for x in unsafe { args.write::<u32>(0, range) } {
+//!         *x *= 2;
+//!     }
+//! });
+//! let double = device.build(source).await?.kernel("double")?;
+//!
+//! let stream = device.stream()?;
+//! let mut x = stream.upload(&[1u32, 2, 3])?;
+//! // SAFETY: the kernel takes one buffer of `u32`, and stays within it.
+//! unsafe { stream.launch(&double, Grid::linear(x.len()), (&mut x,)) }?;
+//! assert_eq!(stream.download(&x).await?, [2, 4, 6]);
+//! # Ok::<(), wakeline::Error>(()) }).unwrap();
+//! ```
+
+#[doc(hidden)]
+pub mod backend;
+mod block_on;
+mod buffer;
+mod device;
+mod error;
+mod event;
+mod fork;
+mod kernel;
+mod memory;
+mod raw;
+mod reactor;
+mod role;
+mod stream;
+mod sync;
+mod unwind;
+mod workers;
+
+pub use backend::cpu::{CpuArgs, CpuBlock};
+pub use block_on::block_on;
+pub use buffer::{Buffer, Element, HostBuffer, Rect, SLICE_ALIGN, Slice, SliceMut};
+pub use bytemuck::{Pod, Zeroable};
+pub use device::{
+    BackendInfo, Device, DeviceBuilder, DeviceInfo, DeviceKind, Runner, Threading, backends,
+    devices,
+};
+pub use error::{Error, ErrorKind, Result};
+pub use event::{Event, Timeline};
+pub use kernel::{Arg, ArgList, Args, Dims, Grid, Kernel, Program, Source, Value};
+pub use memory::MemoryUsage;
+pub use raw::{Raw, RawBuffer, RawDevice, RawStream};
+pub use reactor::Stats;
+pub use stream::{Download, Stream, Transfer};
+pub use wakeline_core::{Ending, PlanError, Predict, Report, WaitPlan};

@@ -1,0 +1,87 @@
+//! The driver's own handles, for calls into other libraries.
+
+use std::ffi::c_void;
+
+use crate::backend::{Argument, Region};
+
+/// A device as its driver knows it. The handles are valid while the [`Device`](crate::Device) is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RawDevice {
+    /// The CPU device, which has no handles.
+    Cpu,
+    /// An OpenCL device.
+    #[non_exhaustive]
+    OpenCl {
+        /// A `cl_context`.
+        context: *mut c_void,
+        /// A `cl_device_id`.
+        device: *mut c_void,
+    },
+}
+
+/// A stream as its driver knows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RawStream {
+    /// A stream of the CPU device. The closure runs in the stream's order and does the work itself.
+    Cpu,
+    /// An OpenCL stream.
+    #[non_exhaustive]
+    OpenCl {
+        /// An in-order `cl_command_queue`.
+        queue: *mut c_void,
+    },
+}
+
+/// A buffer or a slice of one, as the driver knows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RawBuffer {
+    /// The allocation: a host address on the CPU device, a `cl_mem` on OpenCL. Null if empty.
+    pub handle: *mut c_void,
+    /// Where the slice starts in the allocation, in bytes.
+    pub offset: usize,
+    /// The slice's length in bytes.
+    pub bytes: usize,
+}
+
+// SAFETY: these only carry addresses, and the drivers' objects may be used from any thread.
+unsafe impl Send for RawDevice {}
+// SAFETY: as above.
+unsafe impl Sync for RawDevice {}
+// SAFETY: as above.
+unsafe impl Send for RawStream {}
+// SAFETY: as above.
+unsafe impl Sync for RawStream {}
+// SAFETY: as above.
+unsafe impl Send for RawBuffer {}
+// SAFETY: as above.
+unsafe impl Sync for RawBuffer {}
+
+/// What the closure of [`Stream::enqueue`](crate::Stream::enqueue) works with.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Raw {
+    /// The stream to queue work on.
+    pub stream: RawStream,
+    /// The buffers, in the order given.
+    pub buffers: Vec<RawBuffer>,
+}
+
+impl Raw {
+    /// `handle` gives the driver's name for the allocation that a region is in.
+    pub(crate) fn new(
+        stream: RawStream,
+        buffers: &[Argument],
+        handle: impl Fn(&Region) -> *mut c_void,
+    ) -> Self {
+        let raw = |buffer: &Argument| match buffer.region() {
+            Some(region) => {
+                RawBuffer { handle: handle(region), offset: region.offset, bytes: region.bytes }
+            }
+            None => RawBuffer { handle: std::ptr::null_mut(), offset: 0, bytes: 0 },
+        };
+        Self { stream, buffers: buffers.iter().map(raw).collect() }
+    }
+}

@@ -1,0 +1,226 @@
+//! A counter that can be waited on.
+
+use std::any::Any;
+use std::sync::{Arc, Weak};
+use std::task::Waker;
+
+use smallvec::SmallVec;
+use wakeline_core::Line;
+
+use super::pace::{Anchor, Pacer};
+use super::timers::Timers;
+use super::visit::Visits;
+use super::waiters::{Key, Until, Waiters};
+use crate::fork::Process;
+use crate::role::{Role, Stall, may_call_driver};
+use crate::sync::Mutex;
+use crate::unwind::contain;
+use crate::{Error, Result};
+
+/// The queue that a counter follows. Nothing here is called on a driver's callback thread.
+pub(crate) trait Source: Any + Send + Sync {
+    /// Queries the queue, and publishes to `counter` what it has done up to `limit`. If the
+    /// outcome of some of that hangs on a point of another counter, stops there and gives it.
+    fn settle(&self, counter: &Counter, limit: u64) -> Option<Point>;
+
+    /// Has the counter's bell rung at `value`. False if that cannot be arranged.
+    fn notify(&self, value: u64) -> bool;
+
+    /// The completion word, and what it reads when the counter reads 0.
+    fn word(&self) -> Option<(&Line, u64)>;
+
+    /// Whether `value` can be reached with no help from the feeder.
+    fn is_submitted(&self, value: u64) -> bool;
+}
+
+/// What a counter that follows a device has, and one that the host signals has not.
+pub(crate) struct Link {
+    /// Weak, so that an old event keeps no thread. A source stays while it has work.
+    pub source: Weak<dyn Source>,
+    pub pacer: Arc<Pacer>,
+    pub timers: Arc<Timers>,
+    pub(super) anchor: Mutex<Anchor>,
+    pub(super) visits: Visits,
+}
+
+impl Link {
+    pub fn new(source: Weak<dyn Source>, pacer: Arc<Pacer>, timers: Arc<Timers>) -> Self {
+        Self { source, pacer, timers, anchor: Mutex::default(), visits: Visits::default() }
+    }
+}
+
+/// What moves a counter, so that a wait that must deadlock can be told.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Owner {
+    Other,
+    Stream {
+        device: u64,
+        stream: u64,
+    },
+    /// Room in a stream's backlog.
+    Backlog {
+        device: u64,
+        stream: u64,
+    },
+    /// A closure given to `Device::run`.
+    Run {
+        device: u64,
+    },
+}
+
+pub(crate) struct Counter {
+    pub(super) waiters: Waiters<Error>,
+    pub link: Option<Link>,
+    pub owner: Owner,
+    pub process: Process,
+}
+
+/// One value of one counter.
+#[derive(Clone)]
+pub(crate) struct Point {
+    pub counter: Arc<Counter>,
+    pub value: u64,
+}
+
+/// A place in a counter's table, given up on drop.
+pub(crate) struct Waiter {
+    counter: Arc<Counter>,
+    key: Key,
+}
+
+pub(super) fn wake(wakers: impl IntoIterator<Item = Waker>) {
+    for waker in wakers {
+        // A waker may poll in place, and that poll does not block the closure around it.
+        contain(|| Stall::Nothing.during(|| waker.wake()));
+    }
+}
+
+impl Counter {
+    pub fn new(owner: Owner, link: Option<Link>) -> Arc<Self> {
+        Arc::new(Self { waiters: Waiters::new(), link, owner, process: Process::current() })
+    }
+
+    pub fn at(self: &Arc<Self>, value: u64) -> Point {
+        Point { counter: self.clone(), value }
+    }
+
+    pub fn source(&self) -> Option<Arc<dyn Source>> {
+        self.link.as_ref()?.source.upgrade()
+    }
+
+    #[inline]
+    pub fn retired(&self) -> u64 {
+        self.waiters.retired()
+    }
+
+    /// What is known of `value`, with no query.
+    #[inline]
+    pub fn status(&self, value: u64, until: Until) -> Option<Result<()>> {
+        self.waiters.status(value, until)
+    }
+
+    /// Whether a wait for `value` is known to be over, and if so whether it went well.
+    #[inline]
+    pub fn outcome(&self, value: u64, until: Until) -> Option<bool> {
+        self.waiters.outcome(value, until)
+    }
+
+    /// The first value that has failed, and the first cause.
+    #[inline]
+    pub fn failure(&self) -> Option<(u64, Error)> {
+        self.waiters.failure()
+    }
+
+    /// Publishes that all up to `value` has retired.
+    pub fn advance(&self, value: u64) {
+        // The waiters of a linked counter are attended, so the feeder can leave them be.
+        let leave = self.link.is_some() && Role::current() == Role::Feeder;
+        wake(self.waiters.advance(value, if leave { 0 } else { usize::MAX }));
+    }
+
+    /// Fails `from` and all later values. With [`Until::Retired`], gives up on their retirement.
+    pub fn fail(&self, from: u64, error: &Error, until: Until) {
+        wake(self.waiters.fail(from, error, until));
+    }
+
+    /// Brings the counter up to date with its source, if this thread may query it.
+    pub fn refresh(&self) {
+        if let Some(source) = self.source().filter(|_| may_call_driver()) {
+            self.refresh_from(&*source);
+        }
+    }
+
+    #[inline]
+    pub(super) fn refresh_from(&self, source: &dyn Source) {
+        while let Some(point) = source.settle(self, u64::MAX) {
+            if !point.settle() {
+                return;
+            }
+        }
+    }
+
+    /// Has `waker` woken once a wait for `value` may be over. Gives `None` if it already is.
+    pub fn wait(self: &Arc<Self>, value: u64, until: Until, waker: Waker) -> Option<Waiter> {
+        self.enter(value, until, waker).map(|key| Waiter { counter: self.clone(), key })
+    }
+
+    /// Like [`wait`](Self::wait), for a waiter that never leaves.
+    pub fn enter(self: &Arc<Self>, value: u64, until: Until, waker: Waker) -> Option<Key> {
+        let (key, arm) = self.waiters.enter(value, until, waker).ok()?;
+        if let Some(link) = &self.link {
+            self.attend(link, arm.then_some(value));
+        }
+        Some(key)
+    }
+}
+
+impl Point {
+    #[inline]
+    pub fn outcome(&self, until: Until) -> Option<bool> {
+        self.counter.outcome(self.value, until)
+    }
+
+    #[inline]
+    pub fn status(&self, until: Until) -> Option<Result<()>> {
+        self.counter.status(self.value, until)
+    }
+
+    /// Learns the outcome of a point that the device has passed, and of all that it hangs on.
+    /// A chain of streams may be any length, so this keeps a stack of its own.
+    fn settle(self) -> bool {
+        let mut stack: SmallVec<[Point; 4]> = smallvec::smallvec![self];
+        while let Some(top) = stack.last() {
+            let source = top.counter.source();
+            match source.and_then(|source| source.settle(&top.counter, top.value)) {
+                _ if top.outcome(Until::Resolved).is_some() => drop(stack.pop()),
+                Some(next) => stack.push(next),
+                None => return false,
+            }
+        }
+        true
+    }
+
+    /// Whether reaching this point needs the closure that the current thread is running.
+    pub fn is_stalled(&self) -> bool {
+        let needs_us = match (Stall::current(), self.counter.owner) {
+            (Stall::Call { stream: ours, value }, Owner::Stream { stream, .. }) => {
+                ours == stream && self.value >= value
+            }
+            (Stall::Call { stream: ours, .. }, Owner::Backlog { stream, .. }) => ours == stream,
+            (Stall::Run { device: ours, feeds: true }, Owner::Stream { device, .. }) => {
+                ours == device && self.counter.source().is_some_and(|s| !s.is_submitted(self.value))
+            }
+            (Stall::Run { device: ours, feeds: true }, Owner::Backlog { device, .. })
+            | (Stall::Run { device: ours, .. }, Owner::Run { device }) => ours == device,
+            _ => false,
+        };
+        needs_us && self.outcome(Until::Resolved).is_none()
+    }
+}
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        let waker = self.counter.waiters.leave(self.key);
+        contain(|| drop(waker));
+    }
+}

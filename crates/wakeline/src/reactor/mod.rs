@@ -1,0 +1,31 @@
+//! Wakes those who wait on counters.
+//!
+//! A [`Counter`] joins a table of waiters to the [`Source`] that it follows. The device's reactor
+//! thread fires its timers: the predicted sleeps, and the visits that arm notifications, share
+//! wakes and catch silent faults.
+
+mod alarm;
+mod counter;
+mod pace;
+mod timers;
+mod visit;
+mod waiters;
+mod waiting;
+
+use std::sync::LazyLock;
+use std::time::Instant;
+
+pub(crate) use counter::{Counter, Link, Owner, Point, Source, Waiter};
+pub(crate) use pace::Pacer;
+pub use pace::Stats;
+pub(crate) use timers::Reactor;
+pub(crate) use waiters::Until;
+pub(crate) use waiting::{Hints, Waiting};
+use wakeline_core::Time;
+
+/// The time on the process's monotonic clock.
+#[inline]
+pub(crate) fn now() -> Time {
+    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+    Time::ZERO + ORIGIN.elapsed()
+}

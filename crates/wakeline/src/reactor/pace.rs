@@ -1,0 +1,127 @@
+//! What the waits of one device share: the plan, what has been learnt, and the statistics.
+
+use std::time::Duration;
+
+use wakeline_core::{Ending, Estimator, Report, Signature, Time, Wait, WaitPlan, Work};
+
+use super::counter::Link;
+use crate::sync::Mutex;
+
+/// How a device's waits have gone since it was opened.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Waits that have ended: the sum of the next four.
+    pub waits: u64,
+    /// Waits whose work had finished before the first poll.
+    pub immediate: u64,
+    /// Waits whose work finished during the predicted sleep.
+    pub ended_sleeping: u64,
+    /// Waits that caught the finish by spinning.
+    pub ended_spinning: u64,
+    /// Waits that were parked until notified.
+    pub ended_parked: u64,
+    /// Total time in predicted sleeps.
+    pub slept: Duration,
+    /// Total time spinning.
+    pub spun: Duration,
+    /// Total time parked.
+    pub parked: Duration,
+    /// The sum over waits of [`Report::backstop_queries`].
+    pub backstop_queries: u64,
+}
+
+impl Stats {
+    fn add(&mut self, report: &Report) {
+        self.waits += 1;
+        *match report.ending {
+            Ending::Immediate => &mut self.immediate,
+            Ending::Sleep => &mut self.ended_sleeping,
+            Ending::Spin => &mut self.ended_spinning,
+            _ => &mut self.ended_parked,
+        } += 1;
+        self.slept += report.slept;
+        self.spun += report.spun;
+        self.parked += report.parked;
+        self.backstop_queries += u64::from(report.backstop_queries);
+    }
+}
+
+pub(crate) struct Pacer {
+    pub plan: WaitPlan,
+    state: Mutex<(Estimator, Stats)>,
+}
+
+impl Pacer {
+    pub fn new(plan: WaitPlan) -> Self {
+        Self { plan, state: Mutex::default() }
+    }
+
+    pub fn stats(&self) -> Stats {
+        self.state.lock().1
+    }
+
+    pub(super) fn begin(&self, work: Work, now: Time) -> Wait {
+        Wait::new(&self.plan, work, now, &self.state.lock().0)
+    }
+
+    /// Books a wait that has ended. One that succeeded has a `lesson`: itself and when it finished.
+    pub(super) fn end(&self, report: &Report, lesson: Option<(&Wait, Option<Time>)>) {
+        let (estimator, stats) = &mut *self.state.lock();
+        stats.add(report);
+        if let Some((wait, finish)) = lesson {
+            wait.learn(finish, estimator);
+        }
+    }
+}
+
+/// The latest value of a counter whose time is known. The work after it began then, so a wait for
+/// any later value is predicted from here, however many records lie between.
+#[derive(Default)]
+pub(super) struct Anchor {
+    value: u64,
+    /// The sum of the signatures up to `value`.
+    total: Signature,
+    time: Time,
+    exact: bool,
+    /// The last notification, which is the best clock that a parked waiter has.
+    rung: (u64, Time),
+}
+
+impl Anchor {
+    pub fn rung(&mut self, value: u64, time: Time) {
+        self.rung = (value, time);
+    }
+
+    /// The work up to the value whose signatures sum to `total`.
+    pub fn work(&self, total: Signature) -> Work {
+        let mut work = Work::new(total - self.total, self.time);
+        work.exact = self.exact;
+        work
+    }
+
+    /// Notes that `value` was seen finished `now`. Gives the time at which it finished, if a
+    /// notification or the waiter's own spin (`watched`) saw that.
+    pub fn finished(
+        &mut self,
+        value: u64,
+        total: Signature,
+        now: Time,
+        watched: bool,
+    ) -> Option<Time> {
+        let finish = if self.rung.0 == value { Some(self.rung.1) } else { watched.then_some(now) };
+        if value > self.value {
+            let (time, exact) = (finish.unwrap_or(now), finish.is_some());
+            *self = Self { value, total, time, exact, rung: self.rung };
+        }
+        finish
+    }
+}
+
+impl Link {
+    /// Notes that the queue, idle at `value`, gets new work `now`.
+    pub fn restart(&self, value: u64, total: Signature, now: Time) {
+        let mut anchor = self.anchor.lock();
+        *anchor = Anchor { value, total, time: now, exact: true, rung: anchor.rung };
+    }
+}

@@ -1,0 +1,171 @@
+//! Drives the core's wait machine from a future's polls.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Poll, Waker};
+
+use wakeline_core::{Ending, Report, Signature, SpinBudget, Step, Time, Wait};
+
+use super::counter::{Link, Point, Source, Waiter};
+use super::now;
+use super::timers::{Timer, TimerKey, Timers};
+use super::waiters::Until::Resolved;
+use crate::role::may_call_driver;
+
+/// All `auto` waits of the process together spin at most one core.
+static BUDGET: SpinBudget = SpinBudget::new();
+
+/// What is known about the work behind a point.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Hints {
+    /// The sum of the signatures of all work up to the point.
+    pub total: Signature,
+    pub key: u64,
+    pub rows: u64,
+}
+
+/// The state of one future between polls. Dropping it cancels the wait.
+#[derive(Default)]
+pub(crate) struct Waiting {
+    machine: Option<Wait>,
+    waiter: Option<Waiter>,
+    sleep: Option<Sleep>,
+    /// The counter's count of backstop queries when the wait began.
+    backstops: u32,
+}
+
+struct Sleep {
+    timers: Arc<Timers>,
+    key: TimerKey,
+}
+
+impl Drop for Sleep {
+    fn drop(&mut self) {
+        self.timers.remove(self.key);
+    }
+}
+
+impl Waiting {
+    /// Is ready once `point` has resolved.
+    pub fn poll(&mut self, point: &Point, hints: &Hints, waker: &Waker) -> Poll<Report> {
+        // Left before any query, which would otherwise wake this very task.
+        (self.waiter, self.sleep) = (None, None);
+        match &point.counter.link {
+            Some(link) => self.poll_device(point, link, hints, waker),
+            None => self.poll_host(point, waker),
+        }
+    }
+
+    /// Joins the waiters. False if the point has resolved meanwhile.
+    fn park(&mut self, point: &Point, waker: &Waker) -> bool {
+        self.waiter = point.counter.wait(point.value, Resolved, waker.clone());
+        self.waiter.is_some()
+    }
+
+    /// The host's own counters have nothing to predict or watch, so they always block.
+    fn poll_host(&mut self, point: &Point, waker: &Waker) -> Poll<Report> {
+        if point.outcome(Resolved).is_none() && self.park(point, waker) {
+            let now = now();
+            self.machine.get_or_insert_with(|| Wait::parked(now)).step(now, false, &BUDGET);
+            return Poll::Pending;
+        }
+        Poll::Ready(self.machine.take().map_or_else(Report::default, |mut machine| {
+            machine.step(now(), true, &BUDGET);
+            machine.report()
+        }))
+    }
+
+    fn poll_device(
+        &mut self,
+        point: &Point,
+        link: &Link,
+        hints: &Hints,
+        waker: &Waker,
+    ) -> Poll<Report> {
+        let source = link.source.upgrade().filter(|_| may_call_driver());
+        if let Some(source) = source.as_deref().filter(|_| point.outcome(Resolved).is_none()) {
+            let due = |machine: &mut Wait| machine.should_query(now());
+            if may_have_reached(source, point) || self.machine.as_mut().is_some_and(due) {
+                point.counter.refresh_from(source);
+            }
+        }
+        let time = now();
+        if point.outcome(Resolved).is_some() {
+            return Poll::Ready(self.end(point, link, hints, time));
+        }
+        let machine = self.machine.get_or_insert_with(|| {
+            self.backstops = link.visits.backstop_queries.load(Relaxed);
+            let mut work = link.anchor.lock().work(hints.total);
+            work.signature = work.signature + Signature::of(&[hints.key, hints.rows]);
+            work.rows = hints.rows;
+            link.pacer.begin(work, time)
+        });
+        match (machine.step(time, false, &BUDGET), source) {
+            (Step::Spin(until), Some(source)) => {
+                if let Some(seen) = spin(point, &*source, until) {
+                    return Poll::Ready(self.end(point, link, hints, seen));
+                }
+                waker.wake_by_ref();
+                return Poll::Pending;
+            }
+            (Step::Sleep(until), _) => {
+                let key = link.timers.insert(until, Timer::Wake(waker.clone()));
+                self.sleep = Some(Sleep { timers: link.timers.clone(), key });
+            }
+            _ => {}
+        }
+        if self.park(point, waker) {
+            return Poll::Pending;
+        }
+        self.sleep = None;
+        Poll::Ready(self.end(point, link, hints, now()))
+    }
+
+    fn end(&mut self, point: &Point, link: &Link, hints: &Hints, now: Time) -> Report {
+        let mut report = Report::default();
+        if let Some(machine) = &mut self.machine {
+            machine.step(now, true, &BUDGET);
+            report = machine.report();
+            let visits = link.visits.backstop_queries.load(Relaxed).wrapping_sub(self.backstops);
+            report.backstop_queries = report.backstop_queries.saturating_add(visits);
+        }
+        let watched = report.ending == Ending::Spin;
+        let finish = link.anchor.lock().finished(point.value, hints.total, now, watched);
+        let succeeded = self.machine.as_ref().filter(|_| point.outcome(Resolved) == Some(true));
+        link.pacer.end(&report, succeeded.map(|machine| (machine, finish)));
+        tracing::trace!(value = point.value, ?report, "wait");
+        self.machine = None;
+        report
+    }
+}
+
+/// False if the source's word shows that a query would be in vain.
+#[inline]
+fn may_have_reached(source: &dyn Source, point: &Point) -> bool {
+    source.word().is_none_or(|(word, zero)| word.has_reached(zero.wrapping_add(point.value)))
+}
+
+/// Watches for `point` until `until`, and gives the time at which it was seen resolved.
+fn spin(point: &Point, source: &dyn Source, until: Time) -> Option<Time> {
+    loop {
+        let time = now();
+        if may_have_reached(source, point) {
+            point.counter.refresh_from(source);
+        }
+        if point.outcome(Resolved).is_some() {
+            return Some(time);
+        }
+        if time >= until {
+            return None;
+        }
+        std::hint::spin_loop();
+    }
+}
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        if let Some(machine) = &mut self.machine {
+            machine.cancel(&BUDGET);
+        }
+    }
+}

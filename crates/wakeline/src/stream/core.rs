@@ -1,0 +1,224 @@
+//! What the handles of one stream share, and the caller's side of queueing.
+//!
+//! Each operation gets the next value of the counter. It then passes from the backlog, through
+//! `feed`, into the driver and the list of work in flight, which `retire` empties.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use wakeline_core::{Bell, Time};
+
+use super::backlog::{Backlog, Cost, Limits, Route};
+use super::op::{Action, Need, Op};
+use crate::backend::{Command, Queue};
+use crate::buffer::{Access, Span};
+use crate::device::unique_id;
+use crate::reactor::{Counter, Link, Owner, Point, Until, Waiter, now};
+use crate::role::may_call_driver;
+use crate::sync::Mutex;
+use crate::unwind::contain;
+use crate::{Device, Error, ErrorKind, Event, Result};
+
+/// After a pause this long, a call checks whether the stream has gone idle meanwhile.
+const PAUSE: Duration = Duration::from_micros(200);
+
+pub(crate) struct Core {
+    pub(super) me: Weak<Self>,
+    pub(super) id: u64,
+    /// Its key in the device's list of streams.
+    pub(super) slot: usize,
+    pub counter: Arc<Counter>,
+    /// Counts the operations that have left the backlog, while anyone waits for room.
+    pub(super) room: Arc<Counter>,
+    pub(super) bell: Bell,
+    pub(super) backlog: Backlog<Op>,
+    /// Unset for a stream made on a driver's thread, until the feeder first needs it.
+    pub(super) queue: OnceLock<Box<dyn Queue>>,
+    pub(super) flight: Mutex<Flight>,
+    last_call: AtomicU64,
+    /// The last value that a sweep was asked for.
+    pub(super) swept: AtomicU64,
+    pub(super) device: Device,
+}
+
+/// What the driver has. The lock is never held across a driver call, a wake or a drop.
+#[derive(Default)]
+pub(super) struct Flight {
+    /// Everything up to here has been fed. Like `recorded`, only the thread with the turn sets it.
+    pub submitted: u64,
+    pub recorded: u64,
+    pub commands: VecDeque<InFlight>,
+    /// Staged bytes in `commands`, and those among them since the last record.
+    pub staged: usize,
+    pub staged_unrecorded: usize,
+    /// Points that the driver waits for natively, by the value whose outcome hangs on each.
+    pub relied_on: VecDeque<(u64, Point)>,
+    /// Values to notify at, once they have been recorded.
+    pub to_notify: BTreeSet<u64>,
+    /// The place in line of the entry that holds up the backlog.
+    pub hold: Option<Waiter>,
+}
+
+pub(super) struct InFlight {
+    pub value: u64,
+    pub staged: usize,
+    pub _command: Command,
+}
+
+impl Core {
+    pub(super) fn new(device: &Device) -> Result<Arc<Self>> {
+        let shared = device.usable()?;
+        let queue = may_call_driver().then(|| shared.backend.queue()).transpose();
+        let queue = queue.inspect_err(|error| shared.note(error))?;
+        let id = unique_id();
+        let core = Arc::new_cyclic(|me: &Weak<Self>| {
+            let link = Link::new(me.clone(), shared.pacer.clone(), shared.reactor.timers());
+            let counter = Counter::new(Owner::Stream { device: shared.id, stream: id }, Some(link));
+            Self {
+                me: me.clone(),
+                id,
+                slot: shared.streams.lock().insert(Weak::new()),
+                bell: counter.bell(),
+                counter,
+                room: Counter::new(Owner::Backlog { device: shared.id, stream: id }, None),
+                backlog: Backlog::new(shared.limits),
+                queue: queue.map_or_else(OnceLock::new, OnceLock::from),
+                flight: Mutex::default(),
+                last_call: AtomicU64::new(0),
+                swept: AtomicU64::new(0),
+                device: device.clone(),
+            }
+        });
+        shared.streams.lock()[core.slot] = core.me.clone();
+        // A failure before this line did not find the stream in the list.
+        shared.check().map(|()| core)
+    }
+
+    /// The stream behind `counter`, if it is one's and has not drained.
+    pub(super) fn of(counter: &Counter) -> Option<Arc<Self>> {
+        let source: Arc<dyn std::any::Any + Send + Sync> = counter.source()?;
+        source.downcast().ok()
+    }
+
+    /// Fails if the stream has.
+    #[inline]
+    pub(super) fn check(&self) -> Result<()> {
+        self.counter.process.check()?;
+        self.counter.failure().map_or(Ok(()), |(_, error)| Err(error.then("the stream has failed")))
+    }
+
+    fn may_submit(&self) -> bool {
+        self.device.core().inline && may_call_driver()
+    }
+
+    pub(super) fn full(&self, load: Limits) -> Error {
+        let Limits { ops, bytes } = self.device.core().limits;
+        let message = format_args!(
+            "the stream's backlog is full, with {} of {ops} operations and {} of {bytes} bytes; \
+             await reserve() for room",
+            load.ops, load.bytes
+        );
+        Error::new(ErrorKind::BacklogFull, message)
+    }
+
+    /// Queues an operation that stages `bytes`, and gives its value. `Err` queues nothing.
+    pub(super) fn submit(
+        self: &Arc<Self>,
+        mut op: Op,
+        uses: &[(Span<'_>, Access)],
+        bytes: usize,
+        exempt: bool,
+    ) -> Result<u64> {
+        let uses = uses.iter().filter(|(span, _)| span.bytes > 0);
+        let counter = &self.counter;
+        for (span, access) in uses.clone() {
+            span.allocation.gather(*access, counter, &mut op.needs)?;
+        }
+        for point in op.needs.iter().map(Need::point) {
+            Self::of(&point.counter).inspect(|stream| stream.cover(point.value));
+        }
+        let time = now();
+        if time - Time::from_nanos(self.last_call.load(Relaxed)) > PAUSE
+            && self.backlog.count().0 > counter.retired()
+        {
+            counter.refresh();
+        }
+        self.last_call.store(time.as_nanos(), Relaxed);
+
+        let cost = Cost { bytes, signature: op.action.signature(), exempt };
+        let ((value, total), route) =
+            self.backlog.push(op, cost, self.may_submit()).map_err(|(op, load)| {
+                contain(|| drop(op));
+                self.full(load)
+            })?;
+        if let Some(link) = counter.link.as_ref().filter(|_| counter.retired() + 1 == value) {
+            link.restart(value - 1, total - cost.signature, time);
+        }
+        self.follow(route, cost)?;
+        for (span, access) in uses {
+            span.allocation.note(*access, counter, value);
+        }
+        Ok(value)
+    }
+
+    /// Queues a wait for all of `points`.
+    pub(super) fn wait_for(self: &Arc<Self>, points: &[Point], exempt: bool) -> Result<()> {
+        points.iter().try_for_each(|point| point.counter.process.check())?;
+        let needs = points.iter().cloned().map(Need::Outcome).collect();
+        self.submit(Op { needs, action: Action::Nothing }, &[], 0, exempt).map(drop)
+    }
+
+    /// Makes sure that the counter will show when `value` has been reached.
+    pub(super) fn cover(self: &Arc<Self>, value: u64) {
+        let (_, route) = self.backlog.record(value, self.may_submit());
+        // Only an operation can be refused.
+        _ = self.follow(route, Cost::default());
+    }
+
+    /// The event of all that has been queued.
+    pub fn record(self: &Arc<Self>) -> Event {
+        if let Err(error) = self.counter.process.check() {
+            return Event::failed(&error);
+        }
+        let ((value, total), route) = self.backlog.record(u64::MAX, self.may_submit());
+        _ = self.follow(route, Cost::default());
+        // A device can fail under an idle stream, and that has to show too.
+        let failed_from = self.counter.failure().map_or(0, |(from, _)| from);
+        Event::new(self.counter.at(value.max(failed_from)), total)
+    }
+
+    #[inline]
+    fn follow(self: &Arc<Self>, route: Route<Op>, cost: Cost) -> Result<()> {
+        match route {
+            Route::Direct(entry) => return self.feed_directly(entry, cost),
+            Route::Schedule => self.schedule(),
+            Route::Queued => {}
+        }
+        Ok(())
+    }
+
+    /// Fails the stream from `value` on. What is in the driver still retires.
+    pub(super) fn fail(&self, value: u64, error: &Error) {
+        self.end(value, error, Until::Resolved);
+    }
+
+    /// Fails the stream from `value` on, and gives up on knowing when that work retires.
+    pub fn lose(&self, value: u64, error: &Error) {
+        self.end(value, error, Until::Retired);
+    }
+
+    fn end(&self, value: u64, error: &Error, until: Until) {
+        if self.counter.outcome(value.max(self.counter.retired() + 1), until) == Some(false) {
+            return;
+        }
+        tracing::warn!(device = %self.device.info(), stream = self.id, value, %error, "fault");
+        self.counter.fail(value, error, until);
+        self.room.fail(0, error, Until::Retired);
+        // A hold on something that the stream no longer needs may never end.
+        if let Some(this) = self.me.upgrade() {
+            std::task::Wake::wake(this);
+        }
+    }
+}

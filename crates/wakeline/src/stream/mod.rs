@@ -1,0 +1,260 @@
+//! Streams: queues of work that run in order.
+
+mod backlog;
+mod core;
+mod feed;
+mod memory;
+mod op;
+mod retire;
+mod transfer;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub(crate) use backlog::Limits;
+pub(crate) use op::Need;
+use op::{Action, Op};
+pub(crate) use retire::release_after;
+pub use transfer::{Download, Transfer};
+
+pub(crate) use self::core::Core;
+use crate::backend::{Command, Launch, Stamp};
+use crate::buffer::{Access, Span};
+use crate::event::{Extra, call_site};
+use crate::fork::Local;
+use crate::reactor::Point;
+use crate::unwind::catch;
+use crate::{Args, Device, Error, Event, Grid, Kernel, Raw, Result};
+
+/// A queue of work that runs in order on a device, concurrently with other streams.
+///
+/// Calls queue work and return at once. One that returns `Err` has queued nothing. Work that fails
+/// later fails the stream from that point on: its events and all later calls give the first cause.
+/// Clones share the stream, and queued work still runs after the last one is dropped.
+///
+/// Any call that queues work may fail because the stream has failed, its backlog is full, a buffer
+/// is of another device, or a buffer that it reads is [poisoned](crate::ErrorKind::Poisoned).
+///
+/// ```
+/// # wakeline::block_on(async {
+/// let device = wakeline::Device::open("cpu")?;
+/// let (a, b) = (device.stream()?, device.stream()?);
+/// let x = a.upload(&[1, 2, 3])?;
+/// // `b` waits for the upload by itself.
+/// assert_eq!(b.download(&x).await?, [1, 2, 3]);
+/// # Ok::<(), wakeline::Error>(()) }).unwrap();
+/// ```
+#[derive(Clone)]
+pub struct Stream(Arc<Local<Handle>>);
+
+struct Handle(Arc<Core>);
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        release_after(&self.0.counter.at(self.0.backlog.count().0));
+    }
+}
+
+impl Stream {
+    pub(crate) fn new(device: &Device) -> Result<Self> {
+        Ok(Self(Arc::new(Local::new(Handle(Core::new(device)?)))))
+    }
+
+    #[inline]
+    fn core(&self) -> &Arc<Core> {
+        &self.0.0
+    }
+
+    /// The core, if it can take new work.
+    #[inline]
+    fn usable(&self) -> Result<&Arc<Core>> {
+        self.core().check().map(|()| self.core())
+    }
+
+    /// Queues `command`, or empty work, which stages nothing.
+    #[inline]
+    fn queue(&self, command: Option<Command>, uses: &[(Span<'_>, Access)]) -> Result<()> {
+        let uses = if command.is_some() { uses } else { &[] };
+        let op = Op { needs: Vec::new(), action: command.map_or(Action::Nothing, Action::Driver) };
+        self.usable()?.submit(op, uses, 0, false).map(drop)
+    }
+
+    /// The device that it is on.
+    pub fn device(&self) -> &Device {
+        &self.core().device
+    }
+
+    /// Runs `kernel` over `grid`.
+    ///
+    /// # Safety
+    /// The arguments have the types that the kernel expects. It stays within its buffers, writes
+    /// only those passed as `&mut` or as a [`SliceMut`](crate::SliceMut), and has no data race.
+    ///
+    /// # Errors
+    /// The grid is past the device's limits, or the driver can tell that an argument is wrong.
+    pub unsafe fn launch<'a>(
+        &self,
+        kernel: &Kernel,
+        grid: Grid,
+        args: impl Args<'a>,
+    ) -> Result<()> {
+        let (args, name) = (args.into_list(), kernel.name());
+        self.device().check_owns(kernel.device(), format_args!("{name:?} is a kernel"))?;
+        args.check_device(self.device(), format_args!("kernel {name:?}"))?;
+        args.check_params(&kernel.entry.info)?;
+        let launch = grid.resolve(&kernel.entry.info)?.map(|(blocks, block)| {
+            let kernel = Arc::clone(&kernel.entry);
+            Command::Launch(Launch {
+                kernel,
+                blocks,
+                block,
+                shared: grid.shared,
+                args: args.values,
+            })
+        });
+        self.queue(launch, &args.uses)
+    }
+
+    /// Lets another library queue work on the stream, in order and with its `buffers` tracked.
+    ///
+    /// `buffers` are given as for [`launch`](Self::launch). The closure runs when the operation's
+    /// turn comes, which may be later and on another thread. An error or a panic in it fails the
+    /// stream. Durations are learnt for each call site.
+    ///
+    /// ```
+    /// let stream = wakeline::Device::open("cpu")?.stream()?;
+    /// let mut buffer = stream.zeros::<u8>(3)?;
+    /// let foreign = |raw: &wakeline::Raw| {
+    ///     // SAFETY: on the CPU device the handle is the address of the three bytes.
+    ///     unsafe { raw.buffers[0].handle.write_bytes(9, 3) };
+    ///     Ok(())
+    /// };
+    /// // SAFETY: the closure writes only the buffer, which is passed as `&mut`.
+    /// unsafe { stream.enqueue((&mut buffer,), foreign) }?;
+    /// assert_eq!(wakeline::block_on(stream.download(&buffer))?, [9, 9, 9]);
+    /// # Ok::<(), wakeline::Error>(())
+    /// ```
+    ///
+    /// # Safety
+    /// The closure queues work only on the given stream, does not block on the device, and releases
+    /// no handle. Its work keeps to the terms of [`launch`](Self::launch).
+    ///
+    /// # Errors
+    /// One of `buffers` is a scalar.
+    #[track_caller]
+    pub unsafe fn enqueue<'a>(
+        &self,
+        buffers: impl Args<'a>,
+        closure: impl FnOnce(&Raw) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let args = buffers.into_list();
+        args.check_device(self.device(), "enqueue")?;
+        if args.values.len() != args.uses.len() {
+            return Err(Error::invalid(
+                "enqueue takes only buffers; the closure can capture scalars",
+            ));
+        }
+        let closure = Box::new(|raw: &Raw| catch("the closure given to enqueue", || closure(raw))?);
+        let (buffers, site) = (args.values.into_vec(), call_site());
+        self.queue(Some(Command::Foreign { buffers, closure: Some(closure), site }), &args.uses)
+    }
+
+    /// Runs `closure` on a worker thread once earlier work is done. Later work waits for it, and a
+    /// panic fails the stream. It may block and use any stream, but not wait for this one.
+    ///
+    /// # Errors
+    /// Only those that [any call](Self) has.
+    pub fn call(&self, closure: impl FnOnce() + Send + 'static) -> Result<()> {
+        let op = Op { needs: Vec::new(), action: Action::Call(Box::new(closure)) };
+        self.usable()?.submit(op, &[], 0, false).map(drop)
+    }
+
+    /// Holds later work until `event`, which may be of any stream, device or timeline. If the event
+    /// fails, so does this stream.
+    ///
+    /// # Errors
+    /// Only those that [any call](Self) has.
+    pub fn wait_for(&self, event: &Event) -> Result<()> {
+        self.usable()?.wait_for(std::slice::from_ref(&event.point), false)
+    }
+
+    /// The event of all of `points`.
+    pub(crate) fn join(&self, points: &[Point]) -> Result<Event> {
+        self.usable()?.wait_for(points, true).map(|()| self.record())
+    }
+
+    /// The event of all the work queued so far.
+    pub fn record(&self) -> Event {
+        self.core().record()
+    }
+
+    /// Like [`record`](Self::record), but the event also notes the device's time, for
+    /// [`Event::elapsed_since`]. It counts as an operation.
+    pub fn record_timed(&self) -> Event {
+        let stamp = Stamp::default();
+        let op = Op { needs: Vec::new(), action: Action::Driver(Command::Stamp(stamp.clone())) };
+        let queued = self.usable().and_then(|core| core.submit(op, &[], 0, true));
+        let mut event = queued.map_or_else(|error| Event::failed(&error), |_| self.record());
+        event.extra = Extra::Timed(stamp);
+        event
+    }
+
+    /// The same as [`record`](Self::record): `stream.synchronize().await` waits for all its work.
+    pub fn synchronize(&self) -> Event {
+        self.record()
+    }
+
+    /// Waits until the backlog has room for `ops` more operations that stage `bytes` in all. The
+    /// room is not set aside: another producer on the stream may take it first.
+    ///
+    /// # Errors
+    /// The stream has failed, or so much would never fit.
+    pub fn reserve(
+        &self,
+        ops: usize,
+        bytes: usize,
+    ) -> impl Future<Output = Result<()>> + Send + use<> {
+        let stream = self.clone();
+        async move {
+            let most = stream.device().core().limits;
+            if ops > 1 && (ops > most.ops || bytes > most.bytes) {
+                return Err(Error::invalid(format_args!(
+                    "cannot reserve {ops} operations and {bytes} bytes: the backlog's limits are {} and {}",
+                    most.ops, most.bytes
+                )));
+            }
+            while let Err((_, left)) = stream.usable()?.backlog.room(Limits { ops, bytes }) {
+                Event::at(stream.core().room.at(left + 1)).await?;
+            }
+            Ok(())
+        }
+    }
+
+    /// Whether all the work queued so far has finished, without waiting.
+    ///
+    /// # Errors
+    /// The stream has failed.
+    pub fn is_complete(&self) -> Result<bool> {
+        self.record().is_complete()
+    }
+
+    /// How many operations have been queued and have neither finished nor failed.
+    pub fn pending_ops(&self) -> u64 {
+        let Ok(Handle(core)) = self.0.get() else { return 0 };
+        let last = core.record().point.value;
+        core.counter.refresh();
+        let last_good = core.counter.failure().map_or(last, |(from, _)| last.min(from - 1));
+        last_good.saturating_sub(core.counter.retired())
+    }
+
+    /// How many operations have ever been queued. Untimed records and refused calls do not count.
+    pub fn total_ops(&self) -> u64 {
+        self.0.get().map_or(0, |handle| handle.0.backlog.count().1)
+    }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Stream({} on {})", self.core().id, self.device().info())
+    }
+}

@@ -1,0 +1,68 @@
+//! An operation on its way to the driver, and what it waits for.
+
+use wakeline_core::Signature;
+
+use crate::backend::{Argument, Command};
+use crate::reactor::Point;
+
+/// Copies and fills below this size take about the same time, and so share a signature.
+const SIZE_GRAIN: usize = 4096;
+
+/// Something that has to happen before an operation.
+pub(crate) enum Need {
+    /// An event that was asked for. Its failure is the operation's.
+    Outcome(Point),
+    /// The write whose result the operation uses. Its failure is the operation's, and even a failed
+    /// operation waits for it to retire, as the buffer's next user will wait only for this one.
+    Data(Point),
+    /// A use of memory that the operation writes. Only its retirement matters.
+    Order(Point),
+}
+
+impl Need {
+    pub fn point(&self) -> &Point {
+        let (Self::Outcome(point) | Self::Data(point) | Self::Order(point)) = self;
+        point
+    }
+}
+
+#[allow(clippy::large_enum_variant, reason = "a box would cost each launch an allocation")]
+pub(super) enum Action {
+    /// Empty work, a wait, or the remains of an operation: it only keeps its place.
+    Nothing,
+    Driver(Command),
+    Call(Box<dyn FnOnce() + Send>),
+}
+
+pub(crate) struct Op {
+    pub(super) needs: Vec<Need>,
+    pub(super) action: Action,
+}
+
+impl Action {
+    /// A hash of what decides its duration. Scalars are left out: seeds and counters would churn it.
+    pub fn signature(&self) -> Signature {
+        let sized = |kind, bytes: usize| Signature::of(&[kind, (bytes / SIZE_GRAIN) as u64]);
+        let with_buffers = |signature, args: &[Argument]| {
+            let sizes = args.iter().filter_map(Argument::region).map(|region| region.bytes);
+            signature + sized(0, sizes.fold(0, usize::wrapping_add))
+        };
+        match self {
+            Self::Nothing => sized(1, 0),
+            Self::Call(_) => sized(2, 0),
+            Self::Driver(Command::Stamp(_)) => sized(3, 0),
+            Self::Driver(Command::Write { to, .. }) => sized(4, to.bytes),
+            Self::Driver(Command::Read { to, .. }) => sized(5, to.bytes),
+            Self::Driver(Command::Copy { to, .. }) => sized(6, to.bytes),
+            Self::Driver(Command::Copy2d { width, rows, .. }) => sized(7, width * rows),
+            Self::Driver(Command::Fill { to, .. }) => sized(8, to.bytes),
+            Self::Driver(Command::Foreign { buffers, site, .. }) => with_buffers(*site, buffers),
+            Self::Driver(Command::Launch(launch)) => {
+                let ([x, y, z], [a, b, c]) =
+                    (launch.blocks.map(|n| n as u64), launch.block.map(|n| n as u64));
+                let shape = Signature::of(&[launch.kernel.id, x, y, z, a << 40 | b << 20 | c]);
+                with_buffers(shape, &launch.args)
+            }
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Follows the driver's progress, and lets go of what it has finished with.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Wake, Waker};
+
+use wakeline_core::Line;
+
+use super::core::Core;
+use super::feed::dependency;
+use crate::reactor::{Counter, Point, Source, Until};
+use crate::role::Role;
+use crate::unwind::contain;
+
+impl Source for Core {
+    fn settle(&self, _: &Counter, limit: u64) -> Option<Point> {
+        let progress = self.queue.get()?.query();
+        let Some((from, error)) = progress.fault else {
+            return self.publish(progress.reached.min(limit));
+        };
+        self.fail(from, &error);
+        // Before the device fails, so that the work before the fault stays good.
+        let unsettled = self.publish(progress.reached.min(limit));
+        self.device.core().note(&error);
+        unsettled
+    }
+
+    fn notify(&self, value: u64) -> bool {
+        let mut flight = self.flight.lock();
+        if value > flight.recorded {
+            flight.to_notify.insert(value);
+            return true;
+        }
+        drop(flight);
+        self.queue.get().is_some_and(|queue| queue.notify(value, &self.bell))
+    }
+
+    fn word(&self) -> Option<(&Line, u64)> {
+        self.queue.get()?.word().map(|word| (word, 0))
+    }
+
+    fn is_submitted(&self, value: u64) -> bool {
+        self.flight.lock().recorded >= value
+    }
+}
+
+impl Core {
+    /// Publishes that the driver has reached `reached`, as far as the outcome is known.
+    fn publish(&self, reached: u64) -> Option<Point> {
+        if reached <= self.counter.retired() {
+            return None;
+        }
+        let mut flight = self.flight.lock();
+        // A command can finish before the thread that submitted it has put it in the list.
+        let mut reached = reached.min(flight.submitted);
+        let mut unsettled = None;
+        while let Some((by, point)) = flight.relied_on.front().filter(|(by, _)| *by <= reached) {
+            let by = *by;
+            match point.status(Until::Resolved) {
+                None => {
+                    (reached, unsettled) = (by - 1, Some(point.clone()));
+                    break;
+                }
+                // It stays listed until the failure is out, so no other thread can get past it.
+                Some(Err(error)) if self.counter.outcome(by, Until::Resolved).is_none() => {
+                    drop(flight);
+                    self.fail(by, &dependency(&error));
+                    flight = self.flight.lock();
+                }
+                Some(_) => drop(flight.relied_on.pop_front()),
+            }
+        }
+        while flight.commands.front().is_some_and(|first| first.value <= reached) {
+            let done = flight.commands.pop_front();
+            flight.staged -= done.as_ref().map_or(0, |done| done.staged);
+            let more = flight.commands.front().is_some_and(|first| first.value <= reached);
+            if flight.commands.is_empty() && flight.commands.capacity() > 1024 {
+                flight.commands = VecDeque::new();
+            }
+            drop((flight, done));
+            if !more {
+                self.counter.advance(reached);
+                return unsettled;
+            }
+            flight = self.flight.lock();
+        }
+        drop(flight);
+        self.counter.advance(reached);
+        unsettled
+    }
+
+    /// Keeps the stream until `value`, which is covered, has retired, and then releases its work.
+    pub(super) fn sweep_after(self: &Arc<Self>, value: u64) {
+        if self.swept.swap(value, Relaxed) != value {
+            Arc::new(Sweep { stream: self.clone(), value }).wait();
+        }
+    }
+}
+
+/// Sees to it that what the work up to `point` holds is released, with no further call.
+pub(crate) fn release_after(point: &Point) {
+    if point.outcome(Until::Retired).is_none()
+        && let Some(stream) = Core::of(&point.counter)
+    {
+        stream.cover(point.value);
+        stream.sweep_after(point.value);
+    }
+}
+
+struct Sweep {
+    stream: Arc<Core>,
+    value: u64,
+}
+
+impl Sweep {
+    fn wait(self: Arc<Self>) {
+        self.stream.counter.enter(self.value, Until::Retired, Waker::from(self.clone()));
+    }
+}
+
+impl Wake for Sweep {
+    fn wake(self: Arc<Self>) {
+        if self.stream.counter.outcome(self.value, Until::Retired).is_some() {
+            return;
+        }
+        self.stream.device.clone().core().feeder.spawn(move || {
+            Role::Feeder.during(|| self.stream.counter.refresh());
+            self.wait();
+        });
+    }
+}
+
+impl Drop for Core {
+    fn drop(&mut self) {
+        let device = self.device.clone();
+        device.core().streams.lock().remove(self.slot);
+        let (queue, mut commands) =
+            (self.queue.take(), std::mem::take(&mut self.flight.lock().commands));
+        self.device.core().chores.spawn(move || {
+            // Only a lost stream has work left. What the driver may still be using is leaked.
+            let reached = queue
+                .as_ref()
+                .filter(|_| !commands.is_empty())
+                .map_or(0, |queue| queue.query().reached);
+            commands.drain(..).filter(|command| command.value > reached).for_each(std::mem::forget);
+            contain(|| drop(queue));
+            drop(device);
+        });
+    }
+}

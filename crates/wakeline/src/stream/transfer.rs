@@ -1,0 +1,128 @@
+//! The futures of copies between the device and the host.
+
+use std::fmt;
+use std::hash::Hash;
+use std::marker::PhantomData;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use super::release_after;
+use crate::backend::Region;
+use crate::event::taken;
+use crate::fork::Local;
+use crate::{Device, Element, Error, ErrorKind, Event, HostBuffer, Result};
+
+/// The event of a copy that holds host memory, which is released even if nobody waits.
+struct Copied(Event);
+
+impl Drop for Copied {
+    fn drop(&mut self) {
+        if self.0.point.counter.process.is_current() {
+            release_after(&self.0.point);
+        }
+    }
+}
+
+/// The future of [`Stream::download`](crate::Stream::download). Dropping it is always safe.
+#[must_use = "the data arrives only when this is awaited"]
+pub struct Download<T> {
+    done: Copied,
+    /// `None` once the data has been given; the region is `None` if there is no data.
+    staged: Local<Option<(Option<Region>, Device)>>,
+    element: PhantomData<fn() -> T>,
+}
+
+impl<T> Download<T> {
+    pub(super) fn new(done: Event, staged: Option<Region>, device: &Device) -> Self {
+        Self {
+            done: Copied(done),
+            staged: Local::new(Some((staged, device.clone()))),
+            element: PhantomData,
+        }
+    }
+
+    /// See [`Event::key`].
+    pub fn key(mut self, key: impl Hash) -> Self {
+        self.done.0 = self.done.0.clone().key(key);
+        self
+    }
+
+    /// See [`Event::rows`].
+    pub fn rows(mut self, rows: usize) -> Self {
+        self.done.0 = self.done.0.clone().rows(rows);
+        self
+    }
+}
+
+impl<T: Element> Future for Download<T> {
+    type Output = Result<Vec<T>>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        ready!(Pin::new(&mut self.done.0).poll(cx))?;
+        let staged = self.staged.take().ok_or_else(taken)?;
+        let mut output = Vec::new();
+        if let Some(region) = &staged.0 {
+            // SAFETY: the copy has succeeded, so the region holds whole, aligned elements, and the
+            // device is done with it.
+            let data = unsafe {
+                std::slice::from_raw_parts(region.host().cast::<T>(), region.bytes / size_of::<T>())
+            };
+            output
+                .try_reserve_exact(data.len())
+                .map_err(|why| Error::new(ErrorKind::OutOfMemory, why))?;
+            output.extend_from_slice(data);
+        }
+        Poll::Ready(Ok(output))
+    }
+}
+
+/// The future of a copy to or from a [`HostBuffer`], which it hands back. If it is dropped or the
+/// work fails, the memory returns to the pool once the device is done with it.
+#[must_use = "the host buffer comes back only when this is awaited"]
+pub struct Transfer<T> {
+    /// `Err` if the call was refused.
+    done: Result<Copied>,
+    host: Option<HostBuffer<T>>,
+}
+
+// Nothing in it is ever pinned.
+impl<T> Unpin for Transfer<T> {}
+
+impl<T> Transfer<T> {
+    pub(super) fn new(done: Result<Event>, host: HostBuffer<T>) -> Self {
+        Self { done: done.map(Copied), host: Some(host) }
+    }
+
+    /// Tells at once whether the copy was queued.
+    ///
+    /// # Errors
+    /// The call was refused. The host buffer comes back untouched, with the reason.
+    pub fn accepted(self) -> Result<Self, (Error, HostBuffer<T>)> {
+        match self {
+            Self { done: Err(error), host: Some(host) } => Err((error, host)),
+            queued => Ok(queued),
+        }
+    }
+}
+
+impl<T> Future for Transfer<T> {
+    type Output = Result<HostBuffer<T>>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let done = self.done.as_mut().map_err(|error| error.clone())?;
+        ready!(Pin::new(&mut done.0).poll(cx))?;
+        Poll::Ready(self.host.take().ok_or_else(taken))
+    }
+}
+
+impl<T> fmt::Debug for Download<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Download").field(&self.done.0).finish()
+    }
+}
+
+impl<T> fmt::Debug for Transfer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Transfer").field(&self.host).finish()
+    }
+}

@@ -1,0 +1,159 @@
+//! A pool of threads that grows on demand and uses no timer.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
+use std::{io, thread};
+
+use crate::sync::{Condvar, Mutex};
+use crate::unwind::contain;
+use crate::{Error, ErrorKind, Result};
+
+/// Idle threads beyond this many end.
+const MOST_IDLE: usize = 128;
+
+type Job = Box<dyn FnOnce() + Send>;
+
+/// Runs jobs, started in order. Dropping it lets the threads end once the jobs are done.
+pub(crate) struct Workers(Arc<Pool>);
+
+pub(crate) struct Pool {
+    name: &'static str,
+    most: usize,
+    state: Mutex<State>,
+    work: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    jobs: VecDeque<Job>,
+    threads: usize,
+    idle: usize,
+    closed: bool,
+    /// The lent thread has gone, so jobs run where they are spawned.
+    abandoned: bool,
+}
+
+pub(crate) fn refused(what: &str, error: io::Error) -> Error {
+    Error::new(ErrorKind::Driver, format_args!("the system refused {what}: {error}"))
+}
+
+impl Workers {
+    /// A pool of 1 to `most` threads. The first starts now, so that `spawn` need never fail.
+    pub fn start(name: &'static str, most: usize) -> Result<Self> {
+        let workers = Self::expecting_a_thread(name, most);
+        workers.0.add_thread().map_err(|error| refused("a thread", error))?;
+        Ok(workers)
+    }
+
+    /// A pool whose only thread is lent through [`Pool::work`].
+    pub fn lent() -> (Self, Arc<Pool>) {
+        let workers = Self::expecting_a_thread("lent", 1);
+        let pool = workers.0.clone();
+        (workers, pool)
+    }
+
+    fn expecting_a_thread(name: &'static str, most: usize) -> Self {
+        let state = Mutex::new(State { threads: 1, ..State::default() });
+        Self(Arc::new(Pool { name, most, state, work: Condvar::default() }))
+    }
+
+    pub fn spawn(&self, job: impl FnOnce() + Send + 'static) {
+        let (pool, job) = (&self.0, Box::new(job));
+        let mut state = pool.state.lock();
+        if state.abandoned {
+            drop(state);
+            return contain(job);
+        }
+        state.jobs.push_back(job);
+        if state.jobs.len() <= state.idle {
+            drop(state);
+            pool.work.notify_one();
+        } else if state.threads < pool.most {
+            state.threads += 1;
+            drop(state);
+            // If the system has no thread to give, the job waits for one of ours.
+            if pool.add_thread().is_err() {
+                pool.state.lock().threads -= 1;
+            }
+        }
+    }
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        self.0.state.lock().closed = true;
+        self.0.work.notify_all();
+    }
+}
+
+impl Pool {
+    fn add_thread(self: &Arc<Self>) -> io::Result<()> {
+        let pool = self.clone();
+        thread::Builder::new().name(self.name.into()).spawn(move || pool.work()).map(drop)
+    }
+
+    /// Runs jobs until the pool is dropped.
+    pub fn work(&self) {
+        let mut state = self.state.lock();
+        loop {
+            if let Some(job) = state.jobs.pop_front() {
+                drop(state);
+                contain(job);
+                state = self.state.lock();
+            } else if state.closed || state.idle >= MOST_IDLE {
+                state.threads -= 1;
+                return;
+            } else {
+                state.idle += 1;
+                state = self.work.wait(state);
+                state.idle -= 1;
+            }
+        }
+    }
+
+    /// Takes the lent thread away, running what was left for it.
+    pub fn abandon(&self) {
+        let jobs = {
+            let mut state = self.state.lock();
+            state.abandoned = true;
+            std::mem::take(&mut state.jobs)
+        };
+        jobs.into_iter().for_each(contain);
+    }
+}
+
+/// A driver's object, which a worker releases: a release may block, and drops happen anywhere.
+pub(crate) struct Deferred<T: Send + 'static> {
+    value: Option<T>,
+    /// Weak, so that a leaked object keeps no thread. It is gone only in the workers' last jobs.
+    workers: Weak<Workers>,
+}
+
+impl<T: Send + 'static> Deferred<T> {
+    pub fn new(value: T, workers: &Arc<Workers>) -> Self {
+        Self { value: Some(value), workers: Arc::downgrade(workers) }
+    }
+
+    /// Releases it on this thread, which is a worker.
+    pub fn release_here(mut self) {
+        self.workers = Weak::new();
+    }
+}
+
+impl<T: Send + 'static> std::ops::Deref for Deferred<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.value.as_ref().expect("taken only by drop")
+    }
+}
+
+impl<T: Send + 'static> Drop for Deferred<T> {
+    fn drop(&mut self) {
+        let value = self.value.take();
+        match self.workers.upgrade() {
+            Some(workers) => workers.spawn(|| drop(value)),
+            None => contain(|| drop(value)),
+        }
+    }
+}
