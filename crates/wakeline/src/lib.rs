@@ -58,10 +58,12 @@ pub use device::{
     devices,
 };
 pub use error::{Error, ErrorKind, Result};
-pub use event::{Event, Timeline};
+pub use event::{Event, Timeline, Watch};
 pub use kernel::{Arg, ArgList, Args, Dims, Grid, Kernel, Program, Source, Value};
 pub use memory::MemoryUsage;
 pub use raw::{Raw, RawBuffer, RawDevice, RawStream};
-pub use reactor::Stats;
+pub use reactor::{Host, Stats};
 pub use stream::{Download, Stream, Transfer};
-pub use wakeline_core::{Ending, PlanError, Predict, Report, WaitPlan};
+pub use wakeline_core::{
+    Bell, Ending, Line, LineError, PlanError, Port, Predict, Progress, Report, WaitPlan,
+};

@@ -9,8 +9,8 @@ pub(crate) enum Role {
     User,
     /// A driver's, inside a notification: no driver call may be made.
     Callback,
-    /// The feeder's: it leaves other people's wakers to the reactor.
-    Feeder,
+    /// Ours, in work that must not be held up: wakers are left for a visit or a notification.
+    Runtime,
 }
 
 /// Work that cannot go on until the closure that this thread runs has returned.

@@ -5,11 +5,11 @@ use std::sync::{Arc, Weak};
 
 use super::Device;
 use super::core::Core;
-use super::selector::{from_env, select};
+use super::selector::{default_plan, select};
 use crate::backend::{Backend, Place};
 use crate::fork::Local;
 use crate::memory::{Bounds, Pool, host_total};
-use crate::reactor::{Pacer, Reactor};
+use crate::reactor::{Host, Hosts, Pacer, Reactor};
 use crate::stream::Limits;
 use crate::sync::Mutex;
 use crate::workers::{self, Deferred, Workers};
@@ -40,6 +40,7 @@ type Wrap = Box<dyn FnOnce(Arc<dyn Backend>) -> Arc<dyn Backend> + Send + Sync>;
 pub struct DeviceBuilder {
     selector: String,
     plan: Option<WaitPlan>,
+    hosts: Hosts,
     threading: Threading,
     limits: Limits,
     memory_limit: usize,
@@ -52,6 +53,7 @@ impl DeviceBuilder {
         Self {
             selector: selector.into(),
             plan: None,
+            hosts: Hosts::default(),
             threading: Threading::Inline,
             limits: Limits { ops: 65_536, bytes: 1 << 30 },
             memory_limit: usize::MAX,
@@ -63,6 +65,20 @@ impl DeviceBuilder {
     /// How to wait. The default is the plan in `WAKELINE_WAIT`, or else `auto`.
     pub fn wait(self, plan: WaitPlan) -> Self {
         Self { plan: Some(plan), ..self }
+    }
+
+    /// What fires the timers: the first of `hosts` that is available. Each one that is not gives a
+    /// `tracing` warning that says why, and [`Host::Std`] is the last resort and the default.
+    pub fn hosts(mut self, hosts: impl IntoIterator<Item = Host>) -> Self {
+        self.hosts.order = hosts.into_iter().collect();
+        self
+    }
+
+    /// Makes `open` fail, instead of falling back, if the first of the [hosts](Self::hosts) is
+    /// unavailable.
+    pub fn strict(mut self, strict: bool) -> Self {
+        self.hosts.strict = strict;
+        self
     }
 
     /// Which thread hands work to the driver.
@@ -127,7 +143,7 @@ impl DeviceBuilder {
     fn open_with(self, feeder: Workers) -> Result<Device> {
         let plan = match self.plan {
             Some(plan) => plan,
-            None => from_env("WAKELINE_WAIT", |text| Ok(text.parse()?))?.unwrap_or_default(),
+            None => default_plan()?,
         };
         let found = select(&self.selector)?;
         let info = found.info;
@@ -154,7 +170,7 @@ impl DeviceBuilder {
             pacer: Arc::new(Pacer::new(plan)),
             streams: Mutex::default(),
             failure: Default::default(),
-            reactor: Reactor::start()?,
+            reactor: Reactor::start(&self.hosts)?,
             feeder,
             runner: inline.then(|| Workers::start("wakeline-run", 1)).transpose()?,
             workers: Workers::start("wakeline-work", usize::MAX)?,

@@ -11,11 +11,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use builder::{DeviceBuilder, Runner, Threading};
 pub use info::{BackendInfo, DeviceInfo, DeviceKind, backends, devices};
+pub(crate) use selector::default_plan;
 
 use self::core::Core;
 use crate::event::{Extra, Task};
 use crate::fork::Local;
-use crate::reactor::Owner;
+use crate::reactor::{Host, Owner};
 use crate::role::Stall;
 use crate::{
     Buffer, Element, Error, Event, HostBuffer, MemoryUsage, Program, RawDevice, Result, Source,
@@ -90,6 +91,11 @@ impl Device {
     /// How its events are waited for.
     pub fn wait_plan(&self) -> &WaitPlan {
         &self.0.pacer.plan
+    }
+
+    /// What fires its timers, as chosen when it was opened.
+    pub fn host(&self) -> Host {
+        self.0.reactor.host
     }
 
     /// The driver's handles for it.

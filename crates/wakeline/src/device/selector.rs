@@ -1,16 +1,21 @@
 //! Picks a device from text, and reads the environment's settings.
 
 use crate::backend::{self, Found, NAMES};
-use crate::{DeviceKind, Error, ErrorKind, Result, backends};
+use crate::{DeviceKind, Error, ErrorKind, Result, WaitPlan, backends};
 
 /// Applies `read` to an environment variable that is set and not blank. Errors name the variable.
-pub(super) fn from_env<T>(name: &str, read: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
+fn from_env<T>(name: &str, read: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
     let value = std::env::var_os(name).unwrap_or_default();
     let value = value.to_string_lossy();
     if value.trim().is_empty() {
         return Ok(None);
     }
     read(&value).map(Some).map_err(|error| error.then(format_args!("in {name}")))
+}
+
+/// The plan in `WAKELINE_WAIT`, or else `auto`.
+pub(crate) fn default_plan() -> Result<WaitPlan> {
+    from_env("WAKELINE_WAIT", |text| Ok(text.parse()?)).map(Option::unwrap_or_default)
 }
 
 #[derive(Debug, PartialEq, Eq)]

@@ -2,6 +2,7 @@
 
 mod task;
 mod timeline;
+mod watch;
 
 use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 pub(crate) use task::{Completer, Task};
 pub use timeline::Timeline;
 use wakeline_core::{Report, Signature};
+pub use watch::Watch;
 
 use crate::backend::Stamp;
 use crate::block_on::block_until;

@@ -7,6 +7,7 @@ use std::task::Waker;
 use smallvec::SmallVec;
 use wakeline_core::Line;
 
+use super::host::Reactor;
 use super::pace::{Anchor, Pacer};
 use super::timers::Timers;
 use super::visit::Visits;
@@ -37,15 +38,21 @@ pub(crate) trait Source: Any + Send + Sync {
 pub(crate) struct Link {
     /// Weak, so that an old event keeps no thread. A source stays while it has work.
     pub source: Weak<dyn Source>,
+    /// A source that nothing else keeps, as we do not know when its work ends.
+    pub _kept: Option<Arc<dyn Source>>,
     pub pacer: Arc<Pacer>,
-    pub timers: Arc<Timers>,
+    pub(super) timers: Arc<Timers>,
+    /// Where an executor fires the predicted sleeps itself.
+    pub(super) sleeps: Option<Arc<Timers>>,
     pub(super) anchor: Mutex<Anchor>,
     pub(super) visits: Visits,
 }
 
 impl Link {
-    pub fn new(source: Weak<dyn Source>, pacer: Arc<Pacer>, timers: Arc<Timers>) -> Self {
-        Self { source, pacer, timers, anchor: Mutex::default(), visits: Visits::default() }
+    pub fn new(source: Weak<dyn Source>, pacer: Arc<Pacer>, reactor: &Reactor) -> Self {
+        let (timers, sleeps) = (reactor.timers.clone(), reactor.sleeps.clone());
+        let (anchor, visits) = Default::default();
+        Self { source, _kept: None, pacer, timers, sleeps, anchor, visits }
     }
 }
 
@@ -133,8 +140,8 @@ impl Counter {
 
     /// Publishes that all up to `value` has retired.
     pub fn advance(&self, value: u64) {
-        // The waiters of a linked counter are attended, so the feeder can leave them be.
-        let leave = self.link.is_some() && Role::current() == Role::Feeder;
+        // The waiters of a linked counter are attended, so they can be left.
+        let leave = self.link.is_some() && Role::current() == Role::Runtime;
         wake(self.waiters.advance(value, if leave { 0 } else { usize::MAX }));
     }
 

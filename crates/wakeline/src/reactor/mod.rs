@@ -6,6 +6,7 @@
 
 mod alarm;
 mod counter;
+mod host;
 mod pace;
 mod timers;
 mod visit;
@@ -16,9 +17,10 @@ use std::sync::LazyLock;
 use std::time::Instant;
 
 pub(crate) use counter::{Counter, Link, Owner, Point, Source, Waiter};
+pub use host::Host;
+pub(crate) use host::{Hosts, Reactor};
 pub(crate) use pace::Pacer;
 pub use pace::Stats;
-pub(crate) use timers::Reactor;
 pub(crate) use waiters::Until;
 pub(crate) use waiting::{Hints, Waiting};
 use wakeline_core::Time;

@@ -86,6 +86,8 @@ pub(super) struct Anchor {
     exact: bool,
     /// The last notification, which is the best clock that a parked waiter has.
     rung: (u64, Time),
+    /// The last wait found its work already done when its sleep ended.
+    pub overslept: bool,
 }
 
 impl Anchor {
@@ -112,7 +114,7 @@ impl Anchor {
         let finish = if self.rung.0 == value { Some(self.rung.1) } else { watched.then_some(now) };
         if value > self.value {
             let (time, exact) = (finish.unwrap_or(now), finish.is_some());
-            *self = Self { value, total, time, exact, rung: self.rung };
+            *self = Self { value, total, time, exact, ..*self };
         }
         finish
     }
@@ -122,6 +124,6 @@ impl Link {
     /// Notes that the queue, idle at `value`, gets new work `now`.
     pub fn restart(&self, value: u64, total: Signature, now: Time) {
         let mut anchor = self.anchor.lock();
-        *anchor = Anchor { value, total, time: now, exact: true, rung: anchor.rung };
+        *anchor = Anchor { value, total, time: now, exact: true, ..*anchor };
     }
 }

@@ -1,19 +1,16 @@
-//! The reactor's thread and its timers.
+//! Timers, which one thread or task fires.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::task::Waker;
-use std::thread;
 
 use wakeline_core::Time;
 
 use super::alarm::Alarm;
 use super::counter::{Counter, wake};
 use super::now;
-use crate::Result;
 use crate::sync::Mutex;
 use crate::unwind::contain;
-use crate::workers::refused;
 
 pub(super) enum Timer {
     Wake(Waker),
@@ -23,12 +20,9 @@ pub(super) enum Timer {
 /// A timer's deadline, and a number to tell it from others.
 pub(super) type TimerKey = (Time, u64);
 
-/// Owns the reactor's thread, which ends when this is dropped.
-pub(crate) struct Reactor(Arc<Timers>);
-
-pub(crate) struct Timers {
+pub(super) struct Timers {
     state: Mutex<State>,
-    alarm: Alarm,
+    alarm: Arc<dyn Alarm>,
 }
 
 #[derive(Default)]
@@ -40,30 +34,22 @@ struct State {
     closed: bool,
 }
 
-impl Reactor {
-    pub fn start() -> Result<Self> {
-        let alarm = Alarm::new().map_err(|error| refused("a timer", error))?;
-        let timers = Arc::new(Timers { state: Mutex::default(), alarm });
-        let reactor = Self(timers.clone());
-        let thread = thread::Builder::new().name("wakeline-react".into());
-        thread.spawn(move || timers.run()).map_err(|error| refused("a thread", error))?;
-        Ok(reactor)
-    }
-
-    pub fn timers(&self) -> Arc<Timers> {
-        self.0.clone()
-    }
-}
-
-impl Drop for Reactor {
-    fn drop(&mut self) {
-        let mut state = self.0.state.lock();
-        state.closed = true;
-        self.0.look_by(&mut state, Time::ZERO);
-    }
-}
-
 impl Timers {
+    pub fn new(alarm: Arc<dyn Alarm>) -> Arc<Self> {
+        Arc::new(Self { state: Mutex::default(), alarm })
+    }
+
+    /// Ends the thread or task that fires them.
+    pub fn close(&self) {
+        let mut state = self.state.lock();
+        state.closed = true;
+        self.look_by(&mut state, Time::ZERO);
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.state.lock().closed
+    }
+
     /// The caller sets the alarm itself, so that a new timer does not cost a wake of the thread.
     fn look_by(&self, state: &mut State, time: Time) {
         if state.looks_by.is_none_or(|by| time < by) {
@@ -72,7 +58,7 @@ impl Timers {
         }
     }
 
-    pub(super) fn insert(&self, time: Time, timer: Timer) -> TimerKey {
+    pub fn insert(&self, time: Time, timer: Timer) -> TimerKey {
         let mut state = self.state.lock();
         state.inserted += 1;
         let key = (time, state.inserted);
@@ -82,12 +68,13 @@ impl Timers {
     }
 
     /// The alarm is left set: one needless wake costs less than a system call on the way out.
-    pub(super) fn remove(&self, key: TimerKey) {
+    pub fn remove(&self, key: TimerKey) {
         let timer = self.state.lock().timers.remove(&key);
         contain(|| drop(timer));
     }
 
-    fn run(&self) {
+    /// Fires those that are due, and sets the alarm for the next. False once they are closed.
+    pub fn fire(&self) -> bool {
         loop {
             let mut state = self.state.lock();
             let next = state.timers.first_key_value().map(|(key, _)| key.0);
@@ -101,14 +88,13 @@ impl Timers {
                     None => {}
                 }
             } else if state.closed {
-                return;
+                return false;
             } else {
                 state.looks_by = None;
                 if let Some(next) = next {
                     self.look_by(&mut state, next);
                 }
-                drop(state);
-                self.alarm.wait();
+                return true;
             }
         }
     }

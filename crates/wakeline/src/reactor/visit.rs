@@ -29,6 +29,8 @@ const SLOW_WAKE: Duration = Duration::from_micros(250);
 pub(super) struct Visits {
     state: Mutex<State>,
     slow_wakers: AtomicBool,
+    /// The source's last request for a notification failed.
+    pub polled: AtomicBool,
     pub backstop_queries: AtomicU32,
 }
 
@@ -76,7 +78,7 @@ impl Counter {
                 self.waiters.disarm(value);
                 self.schedule(link, Time::ZERO, false);
             }
-            Some(value) if !self.notify(value) => {
+            Some(value) if !self.notify(link, value) => {
                 link.visits.state.lock().polling_since = now();
                 self.poll_for(value);
             }
@@ -84,7 +86,8 @@ impl Counter {
         }
     }
 
-    fn notify(&self, value: u64) -> bool {
+    fn notify(&self, link: &Link, value: u64) -> bool {
+        link.visits.polled.store(false, Relaxed);
         self.source().is_none_or(|source| source.notify(value))
     }
 
@@ -92,9 +95,10 @@ impl Counter {
     pub fn poll_for(self: &Arc<Self>, value: u64) {
         let Some(link) = &self.link else { return };
         self.waiters.disarm(value);
+        link.visits.polled.store(true, Relaxed);
         let now = now();
         let waited = now - link.visits.state.lock().polling_since;
-        self.schedule(link, now + (waited / 8).clamp(POLL.0, POLL.1), false);
+        self.schedule(link, now + (waited / 64).clamp(POLL.0, POLL.1), false);
     }
 
     /// Makes sure of a visit at or before `time`.
@@ -123,9 +127,12 @@ impl Counter {
             return;
         }
         link.visits.backstop_queries.fetch_add(backstop.into(), Relaxed);
-        let began = now();
-        this.refresh();
-        // Also wakes those that the feeder's refresh left here.
+        let (began, retired) = (now(), this.retired());
+        // The waiters are woken below, once the time of the finish has been noted for them.
+        Role::Runtime.during(|| this.refresh());
+        if link.visits.polled.load(Relaxed) && this.retired() > retired {
+            link.anchor.lock().rung(this.retired(), began - POLL.0 / 2);
+        }
         this.advance(0);
         let (ended, left) = (now(), this.waiters.len());
         let woken = before.saturating_sub(left);
@@ -141,7 +148,7 @@ impl Counter {
             return this.schedule(link, began + SHARED_WAKE, false);
         }
         match this.waiters.attend() {
-            Some(value) if !this.notify(value) => this.poll_for(value),
+            Some(value) if !this.notify(link, value) => this.poll_for(value),
             _ => this.schedule(link, ended + BACKSTOP, true),
         }
     }

@@ -109,8 +109,17 @@ impl Waiting {
                 return Poll::Pending;
             }
             (Step::Sleep(until), _) => {
-                let key = link.timers.insert(until, Timer::Wake(waker.clone()));
-                self.sleep = Some(Sleep { timers: link.timers.clone(), key });
+                // Polling all through a sleep would cost more than the sleep saves. It is done only
+                // after an oversleep, to learn when the work really ends.
+                let alone = link.visits.polled.load(Relaxed) && !link.anchor.lock().overslept;
+                // An executor may stop, so it gets no timer that a wait depends on.
+                let local = link.sleeps.as_ref().filter(|timers| !alone && !timers.is_closed());
+                let timers = local.unwrap_or(&link.timers).clone();
+                self.sleep =
+                    Some(Sleep { key: timers.insert(until, Timer::Wake(waker.clone())), timers });
+                if alone {
+                    return Poll::Pending;
+                }
             }
             _ => {}
         }
@@ -130,7 +139,10 @@ impl Waiting {
             report.backstop_queries = report.backstop_queries.saturating_add(visits);
         }
         let watched = report.ending == Ending::Spin;
-        let finish = link.anchor.lock().finished(point.value, hints.total, now, watched);
+        let mut anchor = link.anchor.lock();
+        anchor.overslept = report.ending == Ending::Sleep;
+        let finish = anchor.finished(point.value, hints.total, now, watched);
+        drop(anchor);
         let succeeded = self.machine.as_ref().filter(|_| point.outcome(Resolved) == Some(true));
         link.pacer.end(&report, succeeded.map(|machine| (machine, finish)));
         tracing::trace!(value = point.value, ?report, "wait");

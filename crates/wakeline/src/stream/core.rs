@@ -74,7 +74,7 @@ impl Core {
         let queue = queue.inspect_err(|error| shared.note(error))?;
         let id = unique_id();
         let core = Arc::new_cyclic(|me: &Weak<Self>| {
-            let link = Link::new(me.clone(), shared.pacer.clone(), shared.reactor.timers());
+            let link = Link::new(me.clone(), shared.pacer.clone(), &shared.reactor);
             let counter = Counter::new(Owner::Stream { device: shared.id, stream: id }, Some(link));
             Self {
                 me: me.clone(),

@@ -41,7 +41,7 @@ impl Wake for Core {
 impl Core {
     pub(super) fn schedule(self: &Arc<Self>) {
         let this = self.clone();
-        self.device.core().feeder.spawn(move || Role::Feeder.during(|| this.feed_batch()));
+        self.device.core().feeder.spawn(move || Role::Runtime.during(|| this.feed_batch()));
     }
 
     fn feed_batch(self: &Arc<Self>) {

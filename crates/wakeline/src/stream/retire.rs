@@ -125,7 +125,7 @@ impl Wake for Sweep {
             return;
         }
         self.stream.device.clone().core().feeder.spawn(move || {
-            Role::Feeder.during(|| self.stream.counter.refresh());
+            Role::Runtime.during(|| self.stream.counter.refresh());
             self.wait();
         });
     }

@@ -1,7 +1,7 @@
 //! A timerfd, which unlike a sleep is exempt from the thread's timer slack.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::time::Duration;
 
 use rustix::time::{
@@ -9,14 +9,16 @@ use rustix::time::{
     timerfd_settime,
 };
 
-pub(crate) struct Alarm(OwnedFd);
+pub(crate) struct System(OwnedFd);
 
-impl Alarm {
+impl System {
     pub fn new() -> io::Result<Self> {
         Ok(Self(timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?))
     }
+}
 
-    pub fn set(&self, after: Duration) {
+impl super::Alarm for System {
+    fn set(&self, after: Duration) {
         // Zero would disarm it.
         let after = after.max(Duration::from_nanos(1));
         let setting = Itimerspec {
@@ -27,7 +29,13 @@ impl Alarm {
         _ = timerfd_settime(&self.0, TimerfdTimerFlags::empty(), &setting);
     }
 
-    pub fn wait(&self) {
+    fn wait(&self) {
         _ = rustix::io::read(&self.0, &mut [0; 8]);
+    }
+}
+
+impl AsRawFd for System {
+    fn as_raw_fd(&self) -> RawFd {
+        self.0.as_raw_fd()
     }
 }

@@ -7,22 +7,24 @@ use std::time::{Duration, Instant};
 use crate::sync::Mutex;
 
 #[derive(Default)]
-pub(crate) struct Alarm {
+pub(crate) struct System {
     deadline: Mutex<Option<Instant>>,
     changed: Condvar,
 }
 
-impl Alarm {
+impl System {
     pub fn new() -> io::Result<Self> {
         Ok(Self::default())
     }
+}
 
-    pub fn set(&self, after: Duration) {
+impl super::Alarm for System {
+    fn set(&self, after: Duration) {
         *self.deadline.lock() = Some(Instant::now() + after);
         self.changed.notify_one();
     }
 
-    pub fn wait(&self) {
+    fn wait(&self) {
         let mut deadline = self.deadline.lock();
         loop {
             let left =
