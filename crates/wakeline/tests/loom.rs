@@ -277,6 +277,18 @@ fn a_producer_that_waits_for_room_is_woken() {
 }
 
 #[test]
+fn a_later_wish_for_room_does_not_hide_an_earlier_one() {
+    loom::model(|| {
+        let backlog = Backlog::new(Limits { ops: 2, bytes: 0 });
+        (0..2).for_each(|_| drop(backlog.push((), Cost::default(), false)));
+        assert!(backlog.room(Limits { ops: 1, bytes: 0 }).is_err());
+        let second = backlog.pop(None).and_then(|_| backlog.pop(Some(0))).unwrap();
+        assert!(backlog.room(Limits { ops: 2, bytes: 0 }).is_err());
+        assert_eq!(backlog.hold(second).left, Some(1));
+    });
+}
+
+#[test]
 fn a_refused_call_never_shares_its_value() {
     loom::model(|| {
         let stream = Stream::new(9);

@@ -128,7 +128,7 @@ impl Device {
     /// # Errors
     /// The device has failed, or the driver has no more queues.
     pub fn stream(&self) -> Result<Stream> {
-        Stream::new(self)
+        Stream::new(self, false)
     }
 
     /// Compiles `source` on a worker thread.
@@ -152,7 +152,8 @@ impl Device {
         &self,
         len: usize,
     ) -> impl Future<Output = Result<Buffer<T>>> + Send + use<T> {
-        let queued = self.stream().and_then(|stream| Ok((stream.zeros(len)?, stream.record())));
+        let queued =
+            Stream::new(self, true).and_then(|stream| Ok((stream.zeros(len)?, stream.record())));
         async move {
             let (buffer, ready) = queued?;
             ready.await.map(|()| buffer)
@@ -204,9 +205,10 @@ impl Device {
     /// The event of all the work now queued on all its streams. It fails if any of them has.
     pub fn synchronize(&self) -> Event {
         let join = || {
-            let streams = self.usable()?.live_streams();
+            let mut streams = self.usable()?.live_streams();
+            streams.retain(|stream| !stream.internal);
             let points: Arc<[_]> = streams.iter().map(|stream| stream.record().point).collect();
-            let mut event = self.stream()?.join(&points)?;
+            let mut event = Stream::new(self, true)?.join(&points)?;
             event.extra = Extra::Joins(points);
             Ok(event)
         };

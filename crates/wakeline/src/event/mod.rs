@@ -20,7 +20,7 @@ use crate::backend::Stamp;
 use crate::block_on::block_until;
 use crate::fork::Local;
 use crate::reactor::{Counter, Hints, Owner, Point, Until, Waiting};
-use crate::role::may_call_driver;
+use crate::role::Role;
 use crate::{Error, ErrorKind, Result};
 
 /// A point in a stream or on a timeline. Await it, block on it, or make a stream wait for it.
@@ -114,8 +114,11 @@ impl Event {
     }
 
     fn wait_until(&self, deadline: Option<Instant>) -> Result<bool> {
-        if !may_call_driver() && !self.is_complete()? {
-            return Err(Error::new(ErrorKind::Deadlock, "a waker may not block a driver's thread"));
+        if Role::current() != Role::User && !self.is_complete()? {
+            return Err(Error::new(
+                ErrorKind::Deadlock,
+                "a waker may not block a thread that is serving the device",
+            ));
         }
         block_until(pin!(self.clone()), deadline).transpose().map(|done| done.is_some())
     }

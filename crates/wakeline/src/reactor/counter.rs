@@ -132,6 +132,11 @@ impl Counter {
         self.waiters.outcome(value, until)
     }
 
+    /// `value`, or the last value whose retirement can still be known if that is less.
+    pub fn knowable(&self, value: u64) -> u64 {
+        value.min(self.waiters.last_good(Until::Retired))
+    }
+
     /// The first value that has failed, and the first cause.
     #[inline]
     pub fn failure(&self) -> Option<(u64, Error)> {

@@ -101,8 +101,9 @@ impl<E: Clone> Waiters<E> {
         self.retired.load(Acquire)
     }
 
+    /// The last value for which a wait can still go well.
     #[inline]
-    fn last_good(&self, until: Until) -> u64 {
+    pub fn last_good(&self, until: Until) -> u64 {
         match until {
             Until::Resolved => self.succeeds_through.load(Acquire),
             Until::Retired => self.known_through.load(Acquire),

@@ -119,7 +119,8 @@ impl<T> State<T> {
 
     fn give_up(&mut self, turn: Turn) -> Released {
         self.turn = turn;
-        let left = self.room_wanted.take_if(|then| *then < self.left).map(|_| self.left);
+        let left = self.room_wanted.map(|_| self.left);
+        self.room_wanted.take_if(|then| *then < self.left);
         Released { schedule: matches!(turn, Turn::Taken { .. }), left }
     }
 }

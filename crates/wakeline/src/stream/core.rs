@@ -16,7 +16,7 @@ use crate::backend::{Command, Queue};
 use crate::buffer::{Access, Span};
 use crate::device::unique_id;
 use crate::reactor::{Counter, Link, Owner, Point, Until, Waiter, now};
-use crate::role::may_call_driver;
+use crate::role::{Role, may_call_driver};
 use crate::sync::Mutex;
 use crate::unwind::contain;
 use crate::{Device, Error, ErrorKind, Event, Result};
@@ -27,6 +27,8 @@ const PAUSE: Duration = Duration::from_micros(200);
 pub(crate) struct Core {
     pub(super) me: Weak<Self>,
     pub(super) id: u64,
+    /// Whether it is the runtime's own, and so no part of the user's work.
+    pub internal: bool,
     /// Its key in the device's list of streams.
     pub(super) slot: usize,
     pub counter: Arc<Counter>,
@@ -53,8 +55,9 @@ pub(super) struct Flight {
     /// Staged bytes in `commands`, and those among them since the last record.
     pub staged: usize,
     pub staged_unrecorded: usize,
-    /// Points that the driver waits for natively, by the value whose outcome hangs on each.
-    pub relied_on: VecDeque<(u64, Point)>,
+    /// Needs that were left to the driver, each with the value that has it. Settling one brings
+    /// the other stream up to date, which also releases what that stream holds.
+    pub native_waits: VecDeque<(u64, Need)>,
     /// Values to notify at, once they have been recorded.
     pub to_notify: BTreeSet<u64>,
     /// The place in line of the entry that holds up the backlog.
@@ -68,7 +71,7 @@ pub(super) struct InFlight {
 }
 
 impl Core {
-    pub(super) fn new(device: &Device) -> Result<Arc<Self>> {
+    pub(super) fn new(device: &Device, internal: bool) -> Result<Arc<Self>> {
         let shared = device.usable()?;
         let queue = may_call_driver().then(|| shared.backend.queue()).transpose();
         let queue = queue.inspect_err(|error| shared.note(error))?;
@@ -79,6 +82,7 @@ impl Core {
             Self {
                 me: me.clone(),
                 id,
+                internal,
                 slot: shared.streams.lock().insert(Weak::new()),
                 bell: counter.bell(),
                 counter,
@@ -192,7 +196,9 @@ impl Core {
     #[inline]
     fn follow(self: &Arc<Self>, route: Route<Op>, cost: Cost) -> Result<()> {
         match route {
-            Route::Direct(entry) => return self.feed_directly(entry, cost),
+            Route::Direct(entry) => {
+                return Role::Runtime.during(|| self.feed_directly(entry, cost));
+            }
             Route::Schedule => self.schedule(),
             Route::Queued => {}
         }

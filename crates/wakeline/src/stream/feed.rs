@@ -7,11 +7,11 @@ use std::task::{Wake, Waker};
 use super::backlog::{Cost, Entry, Released};
 use super::core::{Core, Flight, InFlight};
 use super::op::{Action, Need, Op};
-use crate::backend::Queue;
+use crate::backend::{Command, Queue};
 use crate::event::Completer;
 use crate::reactor::{Owner, Point, Until};
 use crate::role::{Role, Stall};
-use crate::unwind::{catch, contain};
+use crate::unwind::catch;
 use crate::{Error, Result};
 
 /// The feeder moves on to another stream after this many entries.
@@ -73,7 +73,7 @@ impl Core {
                 return Ok(());
             }
             Fed::Refused(value, bytes, error) => {
-                self.flight.lock().relied_on.retain(|(by, _)| *by != value);
+                self.flight.lock().native_waits.retain(|(by, _)| *by != value);
                 if !self.backlog.retract(cost) {
                     self.flight.lock().submitted = value;
                 }
@@ -154,13 +154,13 @@ impl Core {
                 let submit = |()| unsafe { queue.submit(value, &mut command) };
                 if let Err(error) = allocated.and_then(submit) {
                     self.device.core().note(&error);
-                    contain(|| drop(command));
+                    self.discard(Action::Driver(command));
                     return Fed::Refused(value, bytes, error);
                 }
                 Some(command)
             }
             (action, _) => {
-                contain(|| drop(action));
+                self.discard(action);
                 None
             }
         };
@@ -182,6 +182,13 @@ impl Core {
             }
         }
         Fed::Done(Some(bytes))
+    }
+
+    /// Drops work that will not run. A closure goes to a worker, as its destructor may block.
+    fn discard(&self, action: Action) {
+        if matches!(action, Action::Call(_) | Action::Driver(Command::Foreign { .. })) {
+            self.device.core().workers.spawn(|| drop(action));
+        }
     }
 
     /// Records all that has been fed, and arms the notifications that waited for that.
@@ -303,6 +310,9 @@ impl Core {
     /// Lets the driver do the waiting, if the point is a sibling's and the driver has it.
     fn wait_natively(&self, value: u64, need: &Need) -> bool {
         let point = need.point();
+        if self.flight.lock().native_waits.len() >= self.device.core().backend.depth() {
+            return false;
+        }
         let sibling = Self::of(&point.counter).filter(|other| {
             other.id != self.id
                 && other.device == self.device
@@ -314,9 +324,7 @@ impl Core {
             self.device.core().note(&error);
             return false;
         }
-        if !matches!(need, Need::Order(_)) {
-            self.flight.lock().relied_on.push_back((value, point.clone()));
-        }
+        self.flight.lock().native_waits.push_back((value, need.clone()));
         true
     }
 }

@@ -56,8 +56,8 @@ impl Drop for Handle {
 }
 
 impl Stream {
-    pub(crate) fn new(device: &Device) -> Result<Self> {
-        Ok(Self(Arc::new(Local::new(Handle(Core::new(device)?)))))
+    pub(crate) fn new(device: &Device, internal: bool) -> Result<Self> {
+        Ok(Self(Arc::new(Local::new(Handle(Core::new(device, internal)?)))))
     }
 
     #[inline]

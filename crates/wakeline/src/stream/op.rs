@@ -9,6 +9,7 @@ use crate::reactor::Point;
 const SIZE_GRAIN: usize = 4096;
 
 /// Something that has to happen before an operation.
+#[derive(Clone)]
 pub(crate) enum Need {
     /// An event that was asked for. Its failure is the operation's.
     Outcome(Point),

@@ -3,12 +3,13 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Wake, Waker};
+use std::task::Wake;
 
 use wakeline_core::Line;
 
 use super::core::Core;
 use super::feed::dependency;
+use super::op::Need;
 use crate::reactor::{Counter, Point, Source, Until};
 use crate::role::Role;
 use crate::unwind::contain;
@@ -55,20 +56,22 @@ impl Core {
         // A command can finish before the thread that submitted it has put it in the list.
         let mut reached = reached.min(flight.submitted);
         let mut unsettled = None;
-        while let Some((by, point)) = flight.relied_on.front().filter(|(by, _)| *by <= reached) {
-            let by = *by;
+        while let Some((by, need)) = flight.native_waits.front().filter(|(by, _)| *by <= reached) {
+            let (by, point, inherits) = (*by, need.point(), !matches!(need, Need::Order(_)));
             match point.status(Until::Resolved) {
                 None => {
                     (reached, unsettled) = (by - 1, Some(point.clone()));
                     break;
                 }
                 // It stays listed until the failure is out, so no other thread can get past it.
-                Some(Err(error)) if self.counter.outcome(by, Until::Resolved).is_none() => {
+                Some(Err(error))
+                    if inherits && self.counter.outcome(by, Until::Resolved).is_none() =>
+                {
                     drop(flight);
                     self.fail(by, &dependency(&error));
                     flight = self.flight.lock();
                 }
-                Some(_) => drop(flight.relied_on.pop_front()),
+                Some(_) => drop(flight.native_waits.pop_front()),
             }
         }
         while flight.commands.front().is_some_and(|first| first.value <= reached) {
@@ -100,7 +103,7 @@ impl Core {
 
 /// Sees to it that what the work up to `point` holds is released, with no further call.
 pub(crate) fn release_after(point: &Point) {
-    if point.outcome(Until::Retired).is_none()
+    if point.counter.retired() < point.counter.knowable(point.value)
         && let Some(stream) = Core::of(&point.counter)
     {
         stream.cover(point.value);
@@ -115,13 +118,23 @@ struct Sweep {
 
 impl Sweep {
     fn wait(self: Arc<Self>) {
-        self.stream.counter.enter(self.value, Until::Retired, Waker::from(self.clone()));
+        // On a stream that is lost partway, the work before that still has to be followed.
+        let counter = &self.stream.counter;
+        while !self.is_over()
+            && counter
+                .enter(counter.knowable(self.value), Until::Retired, self.clone().into())
+                .is_none()
+        {}
+    }
+
+    fn is_over(&self) -> bool {
+        self.stream.counter.retired() >= self.stream.counter.knowable(self.value)
     }
 }
 
 impl Wake for Sweep {
     fn wake(self: Arc<Self>) {
-        if self.stream.counter.outcome(self.value, Until::Retired).is_some() {
+        if self.is_over() {
             return;
         }
         self.stream.device.clone().core().feeder.spawn(move || {
@@ -133,11 +146,13 @@ impl Wake for Sweep {
 
 impl Drop for Core {
     fn drop(&mut self) {
-        let device = self.device.clone();
+        let (device, counter) = (self.device.clone(), self.counter.clone());
         device.core().streams.lock().remove(self.slot);
         let (queue, mut commands) =
             (self.queue.take(), std::mem::take(&mut self.flight.lock().commands));
         self.device.core().chores.spawn(move || {
+            // Waiters may have been left for a visit, and the reactor may end with this stream.
+            counter.advance(0);
             // Only a lost stream has work left. What the driver may still be using is leaked.
             let reached = queue
                 .as_ref()

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use crate::backend::{Memory, Region};
 use crate::{Error, ErrorKind, Result, SLICE_ALIGN};
 
-pub(super) struct Heap(NonNull<[u8]>);
+pub(in crate::backend) struct Heap(NonNull<[u8]>);
 
 // SAFETY: it owns the bytes, and the runtime orders all access to them.
 unsafe impl Send for Heap {}

@@ -10,6 +10,7 @@ use std::sync::{Arc, LazyLock};
 
 pub(crate) use kernel::Body;
 pub use kernel::{CpuArgs, CpuBlock};
+pub(super) use memory::Heap;
 
 use super::{Backend, Found, Kernel, KernelInfo, Memory, Place, Queue};
 use crate::memory::host_total;
@@ -70,7 +71,7 @@ impl Backend for Cpu {
     }
 
     fn alloc(&self, _: Place, bytes: usize) -> Result<Box<dyn Memory>> {
-        Ok(Box::new(memory::Heap::new(bytes)?))
+        Ok(Box::new(Heap::new(bytes)?))
     }
 
     fn alloc_blocks(&self, _: Place) -> bool {

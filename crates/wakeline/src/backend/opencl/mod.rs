@@ -17,9 +17,10 @@ use cl3::info_type::InfoType;
 use cl3::types::{cl_device_id, cl_platform_id};
 use handle::{Call, Owned};
 
+use super::cpu::Heap;
 use super::{Backend, Found, Kernel, KernelInfo, Memory, Place, Queue};
 use crate::fork::Process;
-use crate::{DeviceInfo, DeviceKind, Error, ErrorKind, RawDevice, Result, Source};
+use crate::{DeviceInfo, DeviceKind, Error, ErrorKind, RawDevice, Result, SLICE_ALIGN, Source};
 
 /// What every object of one device needs, and keeps alive.
 struct Context {
@@ -31,6 +32,7 @@ struct Context {
     align: usize,
     max_block: [usize; 3],
     local_memory: usize,
+    max_buffer: usize,
     depth: usize,
 }
 
@@ -135,6 +137,7 @@ fn open(
         device,
         align: (property::<u32>(device, CL_DEVICE_MEM_BASE_ADDR_ALIGN)? as usize / 8).max(1),
         max_block: [0, 1, 2].map(|side| sides.get(side).copied().unwrap_or(1)),
+        max_buffer: size(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE)?,
         local_memory: size(device, CL_DEVICE_LOCAL_MEM_SIZE)?,
         // OpenCL states no depth. A GPU's ring is known to block at about 1,000 commands, while a
         // driver on the CPU keeps a plain list.
@@ -156,6 +159,10 @@ impl Backend for OpenCl {
     }
 
     fn alloc(&self, place: Place, bytes: usize) -> Result<Box<dyn Memory>> {
+        // Pinned memory is padded, which would take the very largest past the device's limit.
+        if place == Place::Host && bytes + SLICE_ALIGN > self.0.max_buffer {
+            return Ok(Box::new(Heap::new(bytes)?));
+        }
         Ok(Box::new(memory::ClMemory::new(self.0.clone(), place, bytes)?))
     }
 

@@ -158,10 +158,23 @@ impl ClQueue {
     }
 }
 
+/// A request for a notification, which the driver holds as a pointer.
+type Request = Box<Option<(u64, Bell)>>;
+
+/// Boxes for reuse, so that waiting allocates nothing. Never held across a driver call.
+static SPARE_REQUESTS: Mutex<Vec<Request>> = Mutex::new(Vec::new());
+const MOST_SPARE: usize = 256;
+
 extern "C" fn on_completion(_: *mut c_void, _: i32, request: *mut c_void) {
     // SAFETY: this is the box that `notify` leaked, and a callback runs at most once.
-    let (value, bell) = *unsafe { Box::from_raw(request.cast::<(u64, Bell)>()) };
-    bell.ring(value);
+    let mut request: Request = unsafe { Box::from_raw(request.cast()) };
+    let due = request.take();
+    let mut spare = SPARE_REQUESTS.lock();
+    if spare.len() < MOST_SPARE {
+        spare.push(request);
+    }
+    drop(spare);
+    due.inspect(|(value, bell)| bell.ring(*value));
 }
 
 impl Port for ClQueue {
@@ -186,7 +199,9 @@ impl Port for ClQueue {
             bell.ring(value);
             return true;
         };
-        let request = Box::into_raw(Box::new((value, bell.clone())));
+        let mut request = SPARE_REQUESTS.lock().pop().unwrap_or_default();
+        *request = Some((value, bell.clone()));
+        let request = Box::into_raw(request);
         let armed =
             set_event_callback(event.raw(), CL_COMPLETE, on_completion, request.cast()).is_ok();
         if !armed {
