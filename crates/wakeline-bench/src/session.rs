@@ -1,0 +1,208 @@
+//! Sets up the waiters, and runs their slices interleaved.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Result, anyhow, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+use tokio::runtime::Runtime;
+use wakeline::{Device, DeviceKind, Host, WaitPlan};
+
+use crate::lab::{Clock, Lab};
+use crate::report::{Report, Row, Slice, above_the_spin};
+use crate::threads::{HostCpu, Pinning, spawn_as_device};
+use crate::waiters::{AUTO, AUTO_ON_TOKIO, CALLBACK, SPIN, Waiter, Way, errand_thread};
+use crate::workload::Workload;
+use crate::{Options, Peer, driver, extras, targets};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Executor {
+    Tokio,
+    Smol,
+    Futures,
+}
+
+pub fn section(workload: Workload, executor: Executor) -> String {
+    let on = match executor {
+        Executor::Tokio => "",
+        Executor::Smol => " on smol",
+        Executor::Futures => " on futures",
+    };
+    format!("{}{on}", workload.name())
+}
+
+/// Measures one slice, given the round's seed.
+pub type Measure<'a> = Box<dyn Fn(u64) -> Result<Slice> + 'a>;
+
+/// One waiter in one section.
+pub struct Case<'a> {
+    pub section: String,
+    pub waiter: &'static str,
+    pub measure: Measure<'a>,
+}
+
+/// Runs `work`, and notes its wall time and the host's CPU time in the slice that it gives.
+pub async fn timed(work: impl Future<Output = Result<Slice>>) -> Result<Slice> {
+    let (cpu, started) = (HostCpu::now(), Instant::now());
+    let slice = work.await?;
+    Ok(Slice { wall: started.elapsed(), cpu: cpu.elapsed(), ..slice })
+}
+
+fn round_trips(
+    runtime: &Runtime,
+    executor: Executor,
+    waiter: &Arc<Waiter>,
+    workload: Workload,
+    seed: u64,
+) -> Result<Slice> {
+    let (jobs, parts): (Vec<_>, Vec<_>) =
+        workload.jobs(&mut fastrand::Rng::with_seed(seed)).into_iter().unzip();
+    let (clock, ours) = (waiter.lab.clock, waiter.clone());
+    let task = async move {
+        let mut times = Vec::with_capacity(jobs.len());
+        // Not measured: it starts any thread that the waiter needs.
+        ours.round_trip(jobs[0]).await?;
+        let run = async {
+            for job in &jobs {
+                times.push((clock.now(), ours.round_trip(*job).await?));
+            }
+            Ok(Slice { operations: jobs.len(), ..Slice::default() })
+        };
+        anyhow::Ok((timed(run).await?, times))
+    };
+    let (slice, times) = match executor {
+        Executor::Tokio => runtime.block_on(runtime.spawn(task))?,
+        Executor::Smol => smol::block_on(smol::spawn(task)),
+        Executor::Futures => futures::executor::block_on(task),
+    }?;
+    let latency = |((launched, resumed), finished)| {
+        clock.micros(if clock.is_shared() { finished } else { launched }, resumed)
+    };
+    let latencies = times.into_iter().zip(waiter.lab.finishes()?).map(latency).zip(parts).collect();
+    Ok(Slice { latencies, ..slice })
+}
+
+fn waiters(device: &Device, clock: Clock, peers: &[Peer]) -> Result<Vec<Arc<Waiter>>> {
+    let lab = Arc::new(Lab::new(device, clock)?);
+    let driver = driver::open(&lab)?;
+    let mut baselines = vec![
+        (SPIN, Way::Spin),
+        ("blocking wait", Way::Blocking),
+        (CALLBACK, Way::Callback),
+        ("spawn_blocking", Way::SpawnBlocking),
+        ("yielding watcher thread", Way::Watcher(errand_thread()?)),
+        ("dedicated thread, callback", Way::Dedicated(errand_thread()?)),
+    ];
+    baselines.extend(
+        peers
+            .iter()
+            .filter(|_| device.info().backend == "opencl")
+            .map(|peer| (peer.name, Way::Peer(*peer))),
+    );
+    let mut all: Vec<_> =
+        baselines.into_iter().map(|(name, way)| (name, way, lab.clone())).collect();
+    for (name, plan, host) in [
+        (AUTO, "auto", Host::Std),
+        (AUTO_ON_TOKIO, "auto", Host::Tokio),
+        ("wakeline auto, io_uring host", "auto", Host::IoUring),
+        ("wakeline spin", "spin", Host::Std),
+        ("wakeline block", "block", Host::Std),
+        ("wakeline flag+predict", "flag+predict", Host::Std),
+    ] {
+        let device =
+            Device::builder(device.info().to_string()).wait(plan.parse()?).hosts([host]).open()?;
+        if device.host() == host {
+            all.push((name, Way::Wakeline, Arc::new(Lab::new(&device, clock)?)));
+        }
+    }
+    Ok(all
+        .into_iter()
+        .map(|(name, way, lab)| Arc::new(Waiter { name, way, lab, driver: driver.clone() }))
+        .collect())
+}
+
+fn cases<'a>(runtime: &'a Runtime, waiters: &'a [Arc<Waiter>]) -> Vec<Case<'a>> {
+    let mut sections = Workload::ALL.map(|workload| (workload, Executor::Tokio)).to_vec();
+    for executor in [Executor::Smol, Executor::Futures] {
+        sections.extend([(Workload::Steady200Us, executor), (Workload::Steady2Ms, executor)]);
+    }
+    let mut cases = Vec::new();
+    for (workload, executor) in sections {
+        let runs = |waiter: &&Arc<Waiter>| match waiter.name {
+            SPIN | CALLBACK | AUTO => true,
+            AUTO_ON_TOKIO => executor == Executor::Tokio,
+            _ => executor == Executor::Tokio && workload.is_main(),
+        };
+        cases.extend(waiters.iter().filter(runs).map(|waiter| Case {
+            section: section(workload, executor),
+            waiter: waiter.name,
+            measure: Box::new(move |seed| round_trips(runtime, executor, waiter, workload, seed)),
+        }));
+    }
+    cases
+}
+
+pub fn measure(options: &Options, peers: &[Peer]) -> Result<Report> {
+    spawn_as_device(wakeline::devices)?
+        .join()
+        .map_err(|_| anyhow!("loading the drivers panicked"))?;
+    let device = Device::builder(&options.device).wait(WaitPlan::block()).open()?;
+    let info = device.info();
+    let pinning = Pinning::new().filter(|_| !options.unpinned && info.kind == DeviceKind::Cpu);
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    if let Some(pinning) = &pinning {
+        builder.worker_threads(pinning.host_cores);
+    }
+    let runtime = builder.enable_all().build()?;
+    let clock = Clock::of(&device, !options.no_shared_clock)?;
+    let waiters = runtime.block_on(async { waiters(&device, clock, peers) })?;
+
+    let mut cases = cases(&runtime, &waiters);
+    cases.extend(extras::cases(&runtime, &waiters, pinning.as_ref())?);
+    let fold =
+        |text: &str| text.to_lowercase().replace('µ', "u").split_whitespace().collect::<String>();
+    let only = fold(options.only.as_deref().unwrap_or_default());
+    cases.retain(|case| fold(&case.section).contains(&only));
+    ensure!(!cases.is_empty(), "no section's name contains {only:?}");
+
+    let rounds = options.rounds.get();
+    let progress =
+        ProgressBar::new((rounds as u64).saturating_add(1).saturating_mul(cases.len() as u64));
+    progress.set_style(ProgressStyle::with_template("{bar:40} {eta} left  {msg}")?);
+    let mut slices: Vec<Vec<Slice>> = cases.iter().map(|_| Vec::new()).collect();
+    for round in 0..=rounds as u64 {
+        let mut order: Vec<_> = (0..cases.len()).collect();
+        let mut random = fastrand::Rng::with_seed(round);
+        order
+            .chunk_by_mut(|a, b| cases[*a].section == cases[*b].section)
+            .for_each(|section| random.shuffle(section));
+        for index in order {
+            progress.set_message(cases[index].section.clone());
+            pinning.iter().for_each(Pinning::apply);
+            let slice = (cases[index].measure)(round)?;
+            slices[index].extend((round > 0).then_some(slice));
+            progress.inc(1);
+        }
+    }
+    progress.finish_and_clear();
+
+    let summarize = |(case, slices): (&Case<'_>, &Vec<Slice>)| {
+        Row::summarize(&case.section, case.waiter, slices)
+    };
+    let mut rows: Vec<_> = cases.iter().zip(&slices).flat_map(summarize).collect();
+    let sections: Vec<_> = rows.iter().map(|row| row.section.clone()).collect();
+    rows.sort_by_key(|row| sections.iter().position(|section| *section == row.section));
+    if !clock.is_shared() {
+        above_the_spin(&mut rows);
+    }
+    Ok(Report {
+        device: info.to_string(),
+        device_name: info.name.clone(),
+        driver: info.driver.clone(),
+        pinned: pinning.is_some(),
+        shared_clock: clock.is_shared(),
+        rounds,
+        targets: targets::judge(&rows, info.backend != "cpu"),
+        rows,
+    })
+}

@@ -1,0 +1,120 @@
+//! Tells the device's threads from the host's, pins them apart, and reads the host's CPU time.
+//!
+//! A driver's threads inherit the name of the thread that loads it, which is how they are told.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+const DEVICE: &str = "bench-device";
+
+/// Runs `work` on a thread that counts as the device's, as do the unnamed ones that it starts.
+pub fn spawn_as_device<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> std::io::Result<std::thread::JoinHandle<T>> {
+    std::thread::Builder::new().name(DEVICE.into()).spawn(work)
+}
+
+/// The CPU time of each of the host's threads, where the system tells.
+pub struct HostCpu(Option<HashMap<i32, Duration>>);
+
+impl HostCpu {
+    pub fn now() -> Self {
+        Self(os::host_times())
+    }
+
+    /// The CPU time that the same threads have used since. Only their clocks are read, so that
+    /// measuring adds next to nothing.
+    pub fn elapsed(&self) -> Option<Duration> {
+        let used =
+            |(thread, then): (&i32, &Duration)| Some(os::time(*thread)?.saturating_sub(*then));
+        Some(self.0.as_ref()?.iter().filter_map(used).sum())
+    }
+}
+
+pub use os::Pinning;
+
+#[cfg(target_os = "linux")]
+mod os {
+    use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
+
+    use super::*;
+
+    /// Each thread's id, and whether it is the device's.
+    fn threads() -> Option<Vec<(i32, bool)>> {
+        let describe = |entry: std::fs::DirEntry| {
+            let name = std::fs::read_to_string(entry.path().join("comm")).ok()?;
+            Some((
+                entry.file_name().to_str()?.parse().ok()?,
+                [DEVICE, "wakeline-cpu"].contains(&name.trim()),
+            ))
+        };
+        Some(std::fs::read_dir("/proc/self/task").ok()?.flatten().filter_map(describe).collect())
+    }
+
+    pub fn time(thread: i32) -> Option<Duration> {
+        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: `time` is valid to write. The id is Linux's encoding of a thread's CPU clock.
+        let status = unsafe { libc::clock_gettime(!thread << 3 | 6, &mut time) };
+        (status == 0).then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+    }
+
+    pub fn host_times() -> Option<HashMap<i32, Duration>> {
+        let host = threads()?.into_iter().filter(|(_, device)| !device);
+        Some(host.filter_map(|(thread, _)| Some((thread, time(thread)?))).collect())
+    }
+
+    /// One core for the device, and the rest for the host.
+    pub struct Pinning {
+        host: CpuSet,
+        device: CpuSet,
+        pub host_cores: usize,
+    }
+
+    impl Pinning {
+        pub fn new() -> Option<Self> {
+            let mut host = sched_getaffinity(None).ok().filter(|cores| cores.count() > 1)?;
+            let (last, mut device) =
+                ((0..CpuSet::MAX_CPU).rfind(|core| host.is_set(*core))?, CpuSet::new());
+            host.unset(last);
+            device.set(last);
+            Some(Self { host, device, host_cores: host.count() as usize })
+        }
+
+        /// Pins the threads that exist now.
+        pub fn apply(&self) {
+            for (thread, device) in threads().unwrap_or_default() {
+                // It fails only for a thread that has just ended.
+                _ = sched_setaffinity(
+                    Pid::from_raw(thread),
+                    if device { &self.device } else { &self.host },
+                );
+            }
+        }
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod os {
+    use super::*;
+
+    pub fn time(_: i32) -> Option<Duration> {
+        None
+    }
+
+    pub fn host_times() -> Option<HashMap<i32, Duration>> {
+        None
+    }
+
+    /// Threads are pinned only on Linux.
+    pub struct Pinning {
+        pub host_cores: usize,
+    }
+
+    impl Pinning {
+        pub fn new() -> Option<Self> {
+            None
+        }
+
+        pub fn apply(&self) {}
+    }
+}

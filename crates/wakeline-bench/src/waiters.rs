@@ -1,0 +1,124 @@
+//! The ways of waiting for one job.
+
+use std::sync::{Arc, mpsc};
+
+use anyhow::{Context, Result};
+use tokio::sync::oneshot;
+
+use crate::Peer;
+use crate::driver::{Driver, Ticket};
+use crate::lab::Lab;
+use crate::workload::Job;
+
+pub const SPIN: &str = "spin";
+pub const CALLBACK: &str = "callback";
+pub const AUTO: &str = "wakeline auto";
+pub const AUTO_ON_TOKIO: &str = "wakeline auto, tokio host";
+
+type Errand = Box<dyn FnOnce() + Send>;
+
+pub enum Way {
+    /// Polls the driver without pause, holding up the executor.
+    Spin,
+    /// The driver's blocking wait, holding up the executor.
+    Blocking,
+    /// The driver's callback sends a oneshot.
+    Callback,
+    SpawnBlocking,
+    /// A thread polls the driver, yielding in between, and sends a oneshot.
+    Watcher(mpsc::Sender<Errand>),
+    /// A thread makes the driver's calls, and the driver's callback sends a oneshot.
+    Dedicated(mpsc::Sender<Errand>),
+    Peer(Peer),
+    /// `record().await` on the lab's stream.
+    Wakeline,
+}
+
+/// A thread that sleeps until it is sent something to do.
+pub fn errand_thread() -> Result<mpsc::Sender<Errand>> {
+    let (sender, errands) = mpsc::channel::<Errand>();
+    std::thread::Builder::new()
+        .name("bench-errands".into())
+        .spawn(|| errands.into_iter().for_each(|errand| errand()))?;
+    Ok(sender)
+}
+
+pub struct Waiter {
+    pub name: &'static str,
+    pub way: Way,
+    pub lab: Arc<Lab>,
+    /// Launches on the baselines' lab.
+    pub driver: Arc<dyn Driver>,
+}
+
+impl Waiter {
+    pub fn launch_with_oneshot(
+        &self,
+        job: Job,
+    ) -> Result<(Box<dyn Ticket>, oneshot::Receiver<()>)> {
+        let (sender, done) = oneshot::channel();
+        Ok((self.driver.launch(job, Some(Box::new(|| _ = sender.send(()))))?, done))
+    }
+
+    /// Launches `job` and waits for it. Gives the time of resuming, read before any clean-up.
+    pub async fn round_trip(&self, job: Job) -> Result<u64> {
+        let (driver, now) = (&self.driver, || Ok(self.lab.clock.now()));
+        let gone = "the helper thread has gone";
+        match &self.way {
+            Way::Spin => {
+                let ticket = driver.launch(job, None)?;
+                while !ticket.is_done() {
+                    std::hint::spin_loop();
+                }
+                now()
+            }
+            Way::Blocking => {
+                let ticket = driver.launch_to_block(job)?;
+                ticket.block();
+                now()
+            }
+            Way::Callback => {
+                let (_ticket, done) = self.launch_with_oneshot(job)?;
+                done.await?;
+                now()
+            }
+            Way::SpawnBlocking => {
+                let ticket = driver.launch_to_block(job)?;
+                let _ticket = tokio::task::spawn_blocking(|| (ticket.block(), ticket)).await?;
+                now()
+            }
+            Way::Watcher(thread) => {
+                let (ticket, (sender, done)) = (driver.launch(job, None)?, oneshot::channel());
+                let watch = || {
+                    while !ticket.is_done() {
+                        std::thread::yield_now();
+                    }
+                    _ = sender.send(ticket);
+                };
+                thread.send(Box::new(watch)).ok().context(gone)?;
+                let _ticket = done.await?;
+                now()
+            }
+            Way::Dedicated(thread) => {
+                let (driver, (sender, done)) = (driver.clone(), oneshot::channel());
+                let submit =
+                    move || drop(driver.launch(job, Some(Box::new(|| _ = sender.send(())))));
+                thread.send(Box::new(submit)).ok().context(gone)?;
+                done.await?;
+                now()
+            }
+            Way::Peer(peer) => {
+                let ticket = driver.launch(job, None)?;
+                // SAFETY: the ticket keeps the event alive.
+                let done = unsafe { (peer.wait)(ticket.event().context("peers need OpenCL")?) };
+                done.await;
+                now()
+            }
+            Way::Wakeline => {
+                self.lab.launch(job)?;
+                self.lab.stream.record().await?;
+                now()
+            }
+        }
+    }
+}
