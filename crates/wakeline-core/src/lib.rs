@@ -6,7 +6,8 @@
 //! - a [`Port`] is what a wait needs from a queue, and a [`Line`] is a completion word;
 //! - a [`WaitPlan`] is the user's choice of strategy;
 //! - an [`Estimator`] learns how long work takes and how late this machine's timers fire;
-//! - a [`Wait`] is a pure state machine. Given the time and the port's answer, it gives a [`Step`].
+//! - a [`Wait`] is a pure state machine. Given the time and the port's answer, it gives a [`Step`];
+//! - the [`executor`] runs tasks on one thread, in the gaps between such waits.
 //!
 //! Time is an argument everywhere, so a test can replay any schedule under a [`ManualClock`].
 
@@ -17,6 +18,7 @@ extern crate alloc;
 
 mod budget;
 mod estimate;
+pub mod executor;
 mod line;
 mod plan;
 mod port;
