@@ -11,10 +11,12 @@ mod timers;
 mod visit;
 mod waiters;
 mod waiting;
+pub(crate) mod word;
 
 use std::sync::LazyLock;
 use std::time::Instant;
 
+pub(crate) use alarm::Alarm;
 pub(crate) use counter::{Counter, Link, Owner, Point, Source, Waiter};
 pub(crate) use pace::Pacer;
 pub use pace::Stats;

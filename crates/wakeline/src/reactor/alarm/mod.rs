@@ -6,9 +6,9 @@
 #[cfg(target_os = "linux")]
 mod linux;
 #[cfg(target_os = "linux")]
-pub(super) use linux::Alarm;
+pub(crate) use linux::Alarm;
 
 #[cfg(not(target_os = "linux"))]
 mod portable;
 #[cfg(not(target_os = "linux"))]
-pub(super) use portable::Alarm;
+pub(crate) use portable::Alarm;
