@@ -38,6 +38,7 @@ mod buffer;
 mod device;
 mod error;
 mod event;
+pub mod executor;
 mod fork;
 mod kernel;
 mod memory;
@@ -59,11 +60,12 @@ pub use device::{
 };
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, Timeline, Watch};
+pub use executor::executor;
 pub use kernel::{Arg, ArgList, Args, Dims, Grid, Kernel, Program, Source, Value};
 pub use memory::MemoryUsage;
 pub use raw::{Raw, RawBuffer, RawDevice, RawStream};
 pub use reactor::{Host, Stats};
 pub use stream::{Download, Stream, Transfer};
 pub use wakeline_core::{
-    Bell, Ending, Line, LineError, PlanError, Port, Predict, Progress, Report, WaitPlan,
+    Bell, Ending, Line, LineError, PlanError, Port, Predict, Progress, Report, Time, WaitPlan,
 };

@@ -12,10 +12,12 @@ mod timers;
 mod visit;
 mod waiters;
 mod waiting;
+pub(crate) mod word;
 
 use std::sync::LazyLock;
 use std::time::Instant;
 
+pub(crate) use alarm::{Alarm, System as SystemAlarm};
 pub(crate) use counter::{Counter, Link, Owner, Point, Source, Waiter};
 pub use host::Host;
 pub(crate) use host::{Hosts, Reactor};

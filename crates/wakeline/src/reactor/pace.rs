@@ -29,6 +29,10 @@ pub struct Stats {
     pub parked: Duration,
     /// The sum over waits of [`Report::backstop_queries`].
     pub backstop_queries: u64,
+    /// The instruction that watches completion words in place of a spin, such as `umwait`. It needs
+    /// the `word-wait` feature and a processor that has one. `wfe` has no timeout of its own, and
+    /// so is used only where a `flag` plan watches for 100 µs or more at a time.
+    pub word_wait: Option<&'static str>,
 }
 
 impl Stats {
@@ -58,7 +62,7 @@ impl Pacer {
     }
 
     pub fn stats(&self) -> Stats {
-        self.state.lock().1
+        Stats { word_wait: super::word::instruction(), ..self.state.lock().1 }
     }
 
     pub(super) fn begin(&self, work: Work, now: Time) -> Wait {

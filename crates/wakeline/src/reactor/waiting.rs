@@ -7,9 +7,9 @@ use std::task::{Poll, Waker};
 use wakeline_core::{Ending, Report, Signature, SpinBudget, Step, Time, Wait};
 
 use super::counter::{Link, Point, Source, Waiter};
-use super::now;
 use super::timers::{Timer, TimerKey, Timers};
 use super::waiters::Until::Resolved;
+use super::{now, word};
 use crate::role::may_call_driver;
 
 /// All `auto` waits of the process together spin at most one core.
@@ -170,7 +170,10 @@ fn spin(point: &Point, source: &dyn Source, until: Time) -> Option<Time> {
         if time >= until {
             return None;
         }
-        std::hint::spin_loop();
+        match source.word() {
+            Some((line, zero)) => word::pause(line, zero.wrapping_add(point.value), until - time),
+            None => std::hint::spin_loop(),
+        }
     }
 }
 

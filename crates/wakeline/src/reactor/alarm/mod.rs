@@ -16,10 +16,10 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(super) use system::System;
+pub(crate) use system::System;
 
-pub(super) trait Alarm: Send + Sync {
-    /// Replaces any earlier setting. One thread at a time may call this, without waking the waiter.
+pub(crate) trait Alarm: Send + Sync {
+    /// Replaces any earlier setting. Any thread may call this, and it does not wake the waiter.
     fn set(&self, after: Duration);
 
     /// Blocks until the alarm goes off, and may return early. Only one thread calls this.
