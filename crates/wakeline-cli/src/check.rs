@@ -1,0 +1,72 @@
+//! `wakeline check`
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::Instant;
+
+use serde_json::json;
+use wakeline::{Device, WaitPlan};
+use wakeline_conformance::{Trial, Verdict, trials};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Run only the cases whose name contains this
+    filter: Option<String>,
+    /// The device to check, such as cpu or opencl:1 [default: every device present]
+    #[arg(long, short)]
+    device: Option<String>,
+    /// Print a line of JSON for each case, and a last one with the totals
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Default)]
+struct Totals {
+    passed: usize,
+    skipped: usize,
+    failed: usize,
+}
+
+pub fn run(options: &Options, out: &mut impl Write) -> crate::Result<ExitCode> {
+    let devices = match &options.device {
+        // With a plan of its own, as the suite ignores WAKELINE_WAIT.
+        Some(name) => vec![Device::builder(name).wait(WaitPlan::auto()).open()?.info().clone()],
+        None => wakeline::devices(),
+    };
+    let filter = options.filter.as_deref().unwrap_or_default();
+    let wanted = |trial: &Trial| trial.name().contains(filter);
+    let chosen: Vec<_> = devices.iter().flat_map(trials).filter(wanted).collect();
+    if chosen.is_empty() {
+        return Err(format!("no case has {filter:?} in its name").into());
+    }
+    let mut totals = Totals::default();
+    for trial in &chosen {
+        check(trial, options.json, &mut totals, out)?;
+    }
+    let Totals { passed, skipped, failed } = totals;
+    if options.json {
+        writeln!(out, "{}", json!({ "passed": passed, "skipped": skipped, "failed": failed }))?;
+    } else {
+        writeln!(out, "\n{passed} passed, {skipped} skipped, {failed} failed")?;
+    }
+    Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn check(trial: &Trial, json: bool, totals: &mut Totals, out: &mut impl Write) -> io::Result<()> {
+    let start = Instant::now();
+    let (count, result, reason) = match trial.run() {
+        Verdict::Passed => (&mut totals.passed, "passed", None),
+        Verdict::Skipped(reason) => (&mut totals.skipped, "skipped", Some(reason)),
+        Verdict::Failed(reason) => (&mut totals.failed, "failed", Some(reason)),
+    };
+    *count += 1;
+    let (device, case, seconds) = (trial.device(), trial.name(), start.elapsed().as_secs_f64());
+    if json {
+        let line = json!({
+            "device": device, "case": case, "result": result, "reason": reason, "seconds": seconds,
+        });
+        return writeln!(out, "{line}");
+    }
+    writeln!(out, "{result:<7} {device} {case} ({seconds:.2} s)")?;
+    reason.unwrap_or_default().lines().try_for_each(|line| writeln!(out, "        {line}"))
+}

@@ -1,0 +1,64 @@
+//! `wakeline devices`
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use serde_json::{Value, json};
+use wakeline::DeviceInfo;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Print one JSON object, with the lists `devices` and `absent`
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(options: &Options, out: &mut impl Write) -> crate::Result<ExitCode> {
+    let (mut present, mut absent) = (Vec::new(), Vec::new());
+    for backend in wakeline::backends() {
+        match backend.devices {
+            Ok(devices) => present.extend(devices),
+            Err(why) => absent.push((backend.name, why.to_string())),
+        }
+    }
+    if options.json {
+        let devices: Vec<_> = present.iter().map(describe).collect();
+        let absent: Vec<_> =
+            absent.iter().map(|(name, why)| json!({ "backend": name, "reason": why })).collect();
+        writeln!(out, "{:#}", json!({ "devices": devices, "absent": absent }))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    for info in &present {
+        let DeviceInfo { name, driver, compute_units, .. } = info;
+        let (kind, memory) = (kind(info), info.memory as f64 / f64::from(1 << 30));
+        writeln!(out, "{info:<9} {name}")?;
+        writeln!(
+            out,
+            "{:<9} {kind}, {compute_units} compute units, {memory:.1} GiB, {driver}",
+            ""
+        )?;
+    }
+    for (name, why) in absent {
+        writeln!(out, "{name:<9} absent: {why}")?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn kind(info: &DeviceInfo) -> String {
+    format!("{:?}", info.kind).to_lowercase()
+}
+
+fn describe(info: &DeviceInfo) -> Value {
+    json!({
+        "device": info.to_string(),
+        "backend": info.backend,
+        "index": info.index,
+        "name": info.name,
+        "driver": info.driver,
+        "kind": kind(info),
+        "integrated": info.integrated,
+        "compute_units": info.compute_units,
+        "memory_bytes": info.memory,
+        "max_buffer_bytes": info.max_buffer,
+    })
+}

@@ -1,0 +1,46 @@
+//! The `wakeline` command.
+
+mod check;
+mod devices;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// Lists and checks the devices that the wakeline runtime can use.
+#[derive(Parser)]
+#[command(name = "wakeline", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List the devices that are present, and why each absent back end is absent
+    Devices(devices::Options),
+    /// Run the conformance suite on this machine's devices
+    Check(check::Options),
+}
+
+fn main() -> ExitCode {
+    if let Some(code) = wakeline_conformance::serve() {
+        return code;
+    }
+    let out = &mut io::stdout();
+    let result = match Cli::parse().command {
+        Command::Devices(options) => devices::run(&options, out),
+        Command::Check(options) => check::run(&options, out),
+    };
+    result.unwrap_or_else(|error| {
+        // A reader that has left wants no message. It is no success, as a check may be unfinished.
+        let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
+        if kind != Some(io::ErrorKind::BrokenPipe) {
+            _ = writeln!(io::stderr(), "error: {error}");
+        }
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,67 @@
+//! Nothing grows with the number of jobs.
+
+use super::prelude::*;
+
+cases! {
+    Once => [memory_levels_off_when_nothing_is_awaited, rounds_of_launch_and_await_stay_flat],
+}
+
+/// An unoptimised build does a tenth of the work.
+const SCALE: usize = if cfg!(debug_assertions) { 10 } else { 1 };
+
+/// Asserts that `jobs` have not each kept even the smallest allocation, beyond some slack.
+#[track_caller]
+fn assert_level(probe: &Probe, before: usize, jobs: usize) {
+    let grown = probe.resident_bytes().saturating_sub(before);
+    assert!(grown < (2 << 20) + 8 * jobs, "{jobs} jobs grew the process by {grown} bytes");
+}
+
+fn memory_levels_off_when_nothing_is_awaited(cx: &Context) -> Outcome {
+    let (probe, jobs) = (Probe::new()?, 1_000_000 / SCALE);
+    // Small limits, so that the level is reached early.
+    let (device, stream, rig) = cx.rigged_with(|builder| builder.backlog_limits(256, 1 << 20))?;
+    rig.depth.get_or_init(|| 256);
+    let kernels = Kernels::build(&device)?;
+    let queue = |count| {
+        (0..count).try_for_each(|_| match kernels.nothing(&stream) {
+            Err(full) if full.kind() == BacklogFull => {
+                block_on(stream.reserve(128, 0)).and_then(|()| kernels.nothing(&stream))
+            }
+            queued => queued,
+        })
+    };
+    queue(jobs / 5)?;
+    let before = probe.resident_bytes();
+    queue(jobs - jobs / 5)?;
+    assert_level(&probe, before, jobs);
+    stream.record().wait()?;
+    assert_eq!(rig.submissions.get(), jobs);
+    Ok(())
+}
+
+fn rounds_of_launch_and_await_stay_flat(cx: &Context) -> Outcome {
+    let (probe, quarter) = (Probe::new()?, 25_000 / SCALE);
+    let (device, stream, rig) = cx.rigged()?;
+    let (kernels, mut x) = (Kernels::build(&device)?, stream.zeros(1)?);
+    let mut sorted_times = || -> Outcome<Vec<Duration>> {
+        let mut times = Vec::with_capacity(quarter);
+        for _ in 0..quarter {
+            let start = Instant::now();
+            kernels.bump(&stream, &mut x)?;
+            stream.record().wait()?;
+            times.push(start.elapsed());
+        }
+        times.sort();
+        Ok(times)
+    };
+    let first = sorted_times()?;
+    let (before, objects) = (probe.resident_bytes(), rig.live());
+    sorted_times().and_then(|_| sorted_times())?;
+    // The best of the last against a slow one of the first: load delays some rounds, growth all.
+    let (early, late) = (first[quarter * 3 / 4], sorted_times()?[0]);
+    assert!(late < early * 4, "a round took {early:?} at first, and at least {late:?} at last");
+    assert_level(&probe, before, quarter * 3);
+    assert_eq!(rig.live(), objects);
+    assert_eq!(read(&stream, &x)?, [quarter as u32 * 4]);
+    Ok(())
+}

@@ -1,0 +1,128 @@
+//! The driver refuses, fails or dies.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use wakeline::Threading;
+
+use super::prelude::*;
+use crate::{kernels, rig};
+
+cases! {
+    EachMode => [
+        a_silent_fatal_fault_reaches_every_waiter,
+        work_that_completes_but_has_failed_is_an_error,
+        a_lost_device_shows_the_first_cause_and_drops_quietly,
+        a_refused_launch_leaves_the_device_usable,
+        a_failed_allocation_queue_or_free_leaves_the_device_usable,
+    ],
+}
+
+const CAUSE: &[&str] = &["planted fault"];
+
+fn a_silent_fatal_fault_reaches_every_waiter(cx: &Context) -> Outcome {
+    let (device, _, rig) = cx.rigged()?;
+    let (woken, mut latches, mut events) = (Count::default(), Vec::new(), Vec::new());
+    let gate = Timeline::new();
+    for _ in 0..4 {
+        let stream = device.stream()?;
+        latches.push(Latch::hold(&stream)?);
+        for number in 0..25 {
+            if number == 20 {
+                stream.wait_for(&gate.at(1))?;
+            }
+            let mut event = stream.record_timed();
+            assert!(poll(&mut event, &waker(woken.adder())).is_pending());
+            events.push(event);
+        }
+    }
+    rig.lost.set();
+    eventually("every waiter is woken", || woken.get() >= 100);
+    events.into_iter().for_each(|event| fails(block_on(event), DeviceLost, CAUSE));
+    latches.into_iter().for_each(Latch::open);
+    Ok(())
+}
+
+fn work_that_completes_but_has_failed_is_an_error(cx: &Context) -> Outcome {
+    let (device, stream, rig) = cx.rigged()?;
+    let (mut x, latch) = (block_on(device.alloc::<u8>(4))?, Latch::hold(&stream)?);
+    let before = stream.record();
+    eventually("the latch is in the driver", || rig.submissions.get() == 2);
+    rig.fail_next_command.set();
+    stream.fill(&mut x, 1)?;
+    let (event, data) = (stream.record(), stream.download(&x));
+    latch.open();
+    fails(block_on(data), Driver, CAUSE);
+    let error = event.wait().expect_err("the fill has failed");
+    assert_eq!((error.call(), error.code()), (Some(rig::CALL), Some(-42)));
+    Ok(before.wait()?)
+}
+
+fn a_lost_device_shows_the_first_cause_and_drops_quietly(cx: &Context) -> Outcome {
+    for unwinding in [false, true] {
+        let (device, stream, rig) = cx.rigged()?;
+        let (kernels, idle) = (Kernels::build(&device)?, device.stream()?);
+        let (host, mut x) = (block_on(device.pinned::<u32>(4))?, stream.zeros(4)?);
+        let earlier = stream.record();
+        earlier.wait()?;
+        let (latch, data) = (Latch::hold(&stream)?, stream.download(&x));
+        let last = stream.record();
+        rig.lost.set();
+        fails(last.wait(), DeviceLost, CAUSE);
+        eventually("the whole device has failed", || idle.is_complete().is_err());
+        fails(kernels.bump(&idle, &mut x), DeviceLost, CAUSE);
+        fails(device.stream(), DeviceLost, CAUSE);
+        fails(block_on(device.build(kernels::source())), DeviceLost, CAUSE);
+        fails(block_on(device.alloc::<u8>(1)), DeviceLost, CAUSE);
+        fails(block_on(device.pinned::<u8>(1)), DeviceLost, CAUSE);
+        fails(block_on(device.run(|| ())), DeviceLost, CAUSE);
+        fails(device.synchronize().wait(), DeviceLost, CAUSE);
+        earlier.wait()?;
+        let all = (device, stream, kernels, idle, host, x, data, last);
+        let dropped = catch_unwind(AssertUnwindSafe(move || {
+            let _all = all;
+            assert!(!unwinding, "unwinding");
+        }));
+        assert_eq!(dropped.is_err(), unwinding);
+        latch.open();
+    }
+    works(&cx.open()?.1);
+    Ok(())
+}
+
+fn a_refused_launch_leaves_the_device_usable(cx: &Context) -> Outcome {
+    let (device, stream, rig) = cx.rigged()?;
+    let kernels = Kernels::build(&device)?;
+    if cx.trial.threading == Threading::Inline {
+        rig.refuse_next_submit.set();
+        fails(kernels.nothing(&stream), Driver, CAUSE);
+        assert_eq!(stream.total_ops(), 0);
+        works(&stream);
+    }
+    // From the backlog there is no caller to tell, so the stream fails.
+    let gate = gate(&stream)?;
+    kernels.nothing(&stream)?;
+    rig.refuse_next_submit.set();
+    gate.signal(1);
+    fails(stream.record().wait(), Driver, CAUSE);
+    works(&device.stream()?);
+    Ok(())
+}
+
+fn a_failed_allocation_queue_or_free_leaves_the_device_usable(cx: &Context) -> Outcome {
+    let (device, stream, rig) = cx.rigged_with(|builder| builder.pool_limit(0))?;
+    let empty = rig.live();
+    rig.refuse_next_queue.set();
+    fails(device.stream(), Driver, CAUSE);
+    rig.refuse_next_alloc.set();
+    fails(block_on(device.pinned::<u8>(1)), Driver, CAUSE);
+    rig.refuse_next_alloc.set();
+    fails(block_on(device.alloc::<u8>(1)), Driver, CAUSE);
+    rig.allocs_block.set();
+    rig.refuse_next_alloc.set();
+    fails(block_on(device.alloc::<u8>(1)), Driver, CAUSE);
+    rig.panic_in_next_free.set();
+    works(&stream);
+    eventually("all memory is freed", || rig.live() == empty && device.memory().in_use == 0);
+    works(&stream);
+    Ok(())
+}

@@ -1,0 +1,100 @@
+//! The cases, one topic to a file.
+
+use crate::context::{Context, Outcome};
+
+#[derive(Debug)]
+pub struct Case {
+    path: &'static str,
+    pub scope: Scope,
+    pub run: fn(&Context) -> Outcome,
+}
+
+/// Where a case runs.
+#[derive(Clone, Copy, Debug)]
+pub enum Scope {
+    /// On every device, in the inline and the dedicated threading mode.
+    EachMode,
+    /// On every device.
+    Once,
+    /// On the devices of one back end.
+    Backend(&'static str),
+}
+
+impl Case {
+    /// The topic and the function, such as `order::a_write_waits_for_earlier_reads`.
+    pub fn name(&self) -> &'static str {
+        self.path.split_once("::cases::").map_or(self.path, |(_, name)| name)
+    }
+}
+
+/// Lists a topic's cases under their scopes. One that is left out is flagged as dead code.
+macro_rules! cases {
+    ($($scope:expr => [$($case:ident),* $(,)?]),* $(,)?) => {
+        pub static CASES: &[super::Case] = &[$($(super::Case {
+            path: concat!(module_path!(), "::", stringify!($case)),
+            scope: $scope,
+            run: $case,
+        },)*)*];
+    };
+}
+
+mod prelude {
+    pub use std::sync::Arc;
+    pub use std::sync::atomic::Ordering::SeqCst;
+    pub use std::task::Waker;
+    pub use std::thread;
+    pub use std::time::{Duration, Instant};
+
+    pub use wakeline::ErrorKind::*;
+    pub use wakeline::{
+        Device, ErrorKind, Event, Grid, Source, Stream, Timeline, WaitPlan, block_on,
+    };
+
+    pub use super::Scope::*;
+    pub(crate) use crate::context::{Context, Outcome, skip};
+    pub use crate::gate::{Door, Latch, gate};
+    pub use crate::kernels::Kernels;
+    pub use crate::probe::Probe;
+    pub use crate::support::*;
+}
+
+mod backlog;
+mod cpu;
+mod endurance;
+mod environment;
+mod events;
+mod exit;
+mod failure;
+mod faults;
+mod input;
+mod launch;
+mod lifetime;
+mod memory;
+mod order;
+mod threading;
+mod transfer;
+mod wait;
+mod wakers;
+
+pub fn all() -> impl Iterator<Item = &'static Case> {
+    let topics = [
+        transfer::CASES,
+        launch::CASES,
+        input::CASES,
+        events::CASES,
+        wait::CASES,
+        order::CASES,
+        memory::CASES,
+        backlog::CASES,
+        threading::CASES,
+        wakers::CASES,
+        failure::CASES,
+        faults::CASES,
+        lifetime::CASES,
+        cpu::CASES,
+        environment::CASES,
+        exit::CASES,
+        endurance::CASES,
+    ];
+    topics.into_iter().flatten()
+}

@@ -1,0 +1,192 @@
+//! Waits end, on any executor and with any plan, and cost little meanwhile.
+
+use std::future::poll_fn;
+
+use wakeline::Ending;
+
+use super::prelude::*;
+
+cases! {
+    EachMode => [
+        a_job_resolves_through_the_latest_waker_with_no_further_call,
+        every_plan_resolves_on_every_executor,
+        a_timeout_fires_while_other_tasks_run,
+        waiters_on_one_value_are_independent,
+        a_driver_that_cannot_notify_is_still_awaited,
+    ],
+    Once => [
+        a_long_wait_takes_few_polls,
+        an_idle_device_wakes_no_thread,
+        block_parks_and_spin_does_not,
+        auto_learns_to_sleep_and_notices_early_work,
+    ],
+}
+
+fn a_job_resolves_through_the_latest_waker_with_no_further_call(cx: &Context) -> Outcome {
+    let (_, stream) = cx.open_with(|builder| builder.wait(WaitPlan::block()))?;
+    let (latch, a, b) = (Latch::hold(&stream)?, Count::default(), Count::default());
+    let mut event = stream.record();
+    assert!(poll(&mut event, &waker(a.adder())).is_pending());
+    assert!(poll(&mut event, &waker(b.adder())).is_pending());
+    latch.open();
+    eventually("the second waker is woken", || b.get() > 0);
+    assert_eq!(a.get(), 0);
+    Ok(block_on(event)?)
+}
+
+fn every_plan_resolves_on_every_executor(cx: &Context) -> Outcome {
+    for plan in ["auto", "spin", "block", "flag:park_us=100+predict:margin_us=50;rows>=8:block"] {
+        let plan = plan.parse()?;
+        let (_, stream) = cx.open_with(|builder| builder.wait(plan))?;
+        let job = |id: u32| {
+            let stream = stream.clone();
+            async move {
+                for round in 0..10 {
+                    let buffer = stream.upload(&[id, round]).unwrap();
+                    let data = stream.download(&buffer).key(id).rows(round as usize);
+                    assert_eq!(data.await.unwrap(), [id, round]);
+                }
+            }
+        };
+        block_on(job(0));
+        futures::executor::block_on(job(1));
+        smol::block_on(smol::Executor::new().run(job(2)));
+        tokio::runtime::Builder::new_current_thread().build()?.block_on(job(3));
+        let threads = tokio::runtime::Builder::new_multi_thread().worker_threads(2).build()?;
+        threads.block_on(threads.spawn(job(4)))?;
+    }
+    Ok(())
+}
+
+fn a_timeout_fires_while_other_tasks_run(cx: &Context) -> Outcome {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
+    for plan in [WaitPlan::auto(), WaitPlan::spin(), WaitPlan::block()] {
+        let (device, stream) = cx.open_with(|builder| builder.wait(plan))?;
+        let latch = Latch::hold(&stream)?;
+        let data = stream.download(&stream.zeros::<u8>(4096)?);
+        runtime.block_on(async {
+            let (mut data, other) = (data, tokio::spawn(async {}));
+            while {
+                assert!(tokio::time::timeout(Duration::from_millis(10), &mut data).await.is_err());
+                !other.is_finished()
+            } {}
+        });
+        assert!(device.memory().in_use >= 4096 && device.memory().staging_in_use >= 4096);
+        latch.open();
+        eventually("the memory is released", || {
+            (device.memory().in_use, device.memory().staging_in_use) == (0, 0)
+        });
+    }
+    Ok(())
+}
+
+fn waiters_on_one_value_are_independent(cx: &Context) -> Outcome {
+    let (device, stream) = cx.open_with(|builder| builder.wait(WaitPlan::block()))?;
+    let (latch, event) = (Latch::hold(&stream)?, stream.record());
+    let [cancelled, a, b] = [(); 3].map(|()| {
+        let (mut event, woken) = (event.clone(), Arc::new(Count::default()));
+        let held = woken.clone();
+        assert!(poll(&mut event, &waker(move || held.add())).is_pending());
+        (event, woken)
+    });
+    drop((cancelled.0, device, stream));
+    assert_eq!(Arc::strong_count(&cancelled.1), 1, "a cancelled wait keeps its waker");
+    latch.open();
+    eventually("both waiters are woken", || a.1.get() > 0 && b.1.get() > 0);
+    assert_eq!(cancelled.1.get(), 0);
+    Ok(block_on(a.0).and(block_on(b.0))?)
+}
+
+fn a_driver_that_cannot_notify_is_still_awaited(cx: &Context) -> Outcome {
+    let (_, stream, rig) = cx.rigged_with(|builder| builder.wait(WaitPlan::block()))?;
+    rig.cannot_notify.set();
+    let (latch, mut event, woken) = (Latch::hold(&stream)?, stream.record(), Count::default());
+    assert!(poll(&mut event, &waker(woken.adder())).is_pending());
+    latch.open();
+    eventually("the waiter is woken", || woken.get() > 0);
+    works(&stream);
+    Ok(())
+}
+
+/// Awaits work that lasts `duration` from the first poll, and counts the polls.
+fn polls_during(stream: &Stream, duration: Duration) -> Outcome<usize> {
+    let (mut latch, mut event, mut polls) = (Some(Latch::hold(stream)?), stream.record(), 0);
+    block_on(poll_fn(|task| {
+        let outcome = poll(&mut event, task.waker());
+        polls += 1;
+        if let Some(latch) = latch.take() {
+            thread::spawn(move || {
+                thread::sleep(duration);
+                latch.open();
+            });
+        }
+        outcome
+    }))?;
+    Ok(polls)
+}
+
+fn a_long_wait_takes_few_polls(cx: &Context) -> Outcome {
+    let polls = polls_during(&cx.open()?.1, Duration::from_secs(1))?;
+    assert!((2..=32).contains(&polls), "a wait of a second took {polls} polls");
+    Ok(())
+}
+
+fn an_idle_device_wakes_no_thread(cx: &Context) -> Outcome {
+    let (probe, (_, stream)) = (Probe::new()?, cx.open()?);
+    (0..20).for_each(|_| works(&stream));
+    // Neither unfinished work nor a wait that was given up is a reason to wake.
+    let (latch, event) = (Latch::hold(&stream)?, stream.record());
+    assert!(!event.wait_timeout(Duration::from_millis(2))?);
+    assert!(!probe.threads().is_empty());
+    eventually("the threads rest for half a second", || {
+        probe.switches_at_rest().is_some_and(|before| {
+            thread::sleep(Duration::from_millis(500));
+            probe.switches_at_rest() == Some(before)
+        })
+    });
+    latch.open();
+    Ok(event.wait()?)
+}
+
+fn block_parks_and_spin_does_not(cx: &Context) -> Outcome {
+    for (plan, ending) in [(WaitPlan::block(), Ending::Park), (WaitPlan::spin(), Ending::Spin)] {
+        let (device, stream) = cx.open_with(|builder| builder.wait(plan))?;
+        let (latch, woken) = (Latch::hold(&stream)?, Count::default());
+        let mut report = Box::pin(stream.record().report());
+        assert!(poll(&mut report, &waker(woken.adder())).is_pending());
+        let spins = ending == Ending::Spin;
+        assert_eq!(woken.get(), spins.into(), "only a spin asks to be polled again");
+        latch.open();
+        let report = block_on(report)?;
+        assert_eq!((report.ending, report.parks == 0), (ending, spins));
+        assert_eq!(block_on(stream.record().report())?.ending, Ending::Immediate);
+        let stats = device.stats();
+        assert_eq!((stats.waits, stats.immediate), (2, 1));
+        assert_eq!((stats.ended_spinning, stats.ended_parked), (spins.into(), (!spins).into()));
+        assert_eq!((stats.spun, stats.parked), (report.spun, report.parked));
+    }
+    Ok(())
+}
+
+fn auto_learns_to_sleep_and_notices_early_work(cx: &Context) -> Outcome {
+    let (device, stream) = cx.open()?;
+    assert_eq!(*device.wait_plan(), WaitPlan::auto());
+    // On a loaded machine durations vary, and then `auto` is right to park. So each part is tried
+    // until the machine allows it.
+    for _ in 0..10 {
+        let (learnt, slept) = (Instant::now(), device.stats().slept);
+        while device.stats().slept == slept && learnt.elapsed() < Duration::from_secs(3) {
+            polls_during(&stream, Duration::from_millis(60))?;
+        }
+        let (latch, mut report) = (Latch::hold(&stream)?, Box::pin(stream.record().report()));
+        let woken = Count::default();
+        assert!(poll(&mut report, &waker(woken.adder())).is_pending());
+        latch.open();
+        eventually("the waiter is woken", || woken.get() > 0);
+        let report = block_on(report)?;
+        if report.ending == Ending::Sleep && report.slept < Duration::from_millis(30) {
+            return Ok(());
+        }
+    }
+    panic!("no predicted sleep was cut short by early work: {:?}", device.stats())
+}

@@ -1,0 +1,110 @@
+//! Both ends of running a trial in a child process.
+//!
+//! The parent names the trial in a variable. The child answers with its exit code, and with the
+//! reason for a skip or a failure on its output.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, io, thread};
+
+use wakeline::Threading;
+
+use crate::context::{Context, Stop};
+use crate::{Trial, Verdict, cases, rig};
+
+/// Holds `<device> <trial>`, and for a rerun ` <step>`.
+const REQUEST: &str = "WAKELINE_CONFORMANCE_TRIAL";
+const SKIPPED: u8 = 77;
+/// Starts the last line of a case that has returned, so that exiting early is no pass.
+const ENDED: &str = "case ended:";
+
+pub(crate) struct Ended {
+    pub verdict: Verdict,
+    pub stderr: String,
+}
+
+/// If this process was started to run a trial, runs it and gives the code for `main` to return.
+pub fn serve() -> Option<ExitCode> {
+    let request = env::var(REQUEST).ok()?;
+    let outcome = match parse(&request) {
+        Some(context) => (context.trial.case.run)(&context).and_then(|()| rig::check_rules()),
+        None => Err(Stop::Fail(format!("{REQUEST} names no trial: {request:?}"))),
+    };
+    let (code, reason) = match outcome {
+        Ok(()) => (0, String::new()),
+        Err(Stop::Skip(reason)) => (SKIPPED, reason),
+        Err(Stop::Fail(reason)) => (1, reason),
+    };
+    println!("{ENDED} {reason}");
+    Some(code.into())
+}
+
+fn parse(request: &str) -> Option<Context> {
+    let mut words = request.splitn(3, ' ');
+    let (device, name) = (words.next()?.to_owned(), words.next()?);
+    let (name, threading) = match name.strip_suffix("::dedicated") {
+        Some(name) => (name, Threading::Dedicated),
+        None => (name, Threading::Inline),
+    };
+    let case = cases::all().find(|case| case.name() == name)?;
+    Some(Context { trial: Trial { case, device, threading }, step: words.next().map(Into::into) })
+}
+
+pub(crate) fn run(
+    trial: &Trial,
+    step: Option<&str>,
+    variables: &[(&str, &OsStr)],
+    limit: Duration,
+) -> Ended {
+    let attempt = || -> io::Result<Ended> {
+        if step.is_none() && env::var_os(REQUEST).is_some() {
+            return Err(io::Error::other("main must begin with wakeline_conformance::serve"));
+        }
+        // Files, as a pipe could fill up or be kept open by a process that the case left behind.
+        let folder = tempfile::tempdir()?;
+        let [stdout, stderr] = ["stdout", "stderr"].map(|name| folder.path().join(name));
+        let step = step.map(|step| format!(" {step}")).unwrap_or_default();
+        let child = Command::new(env::current_exe()?)
+            .env(REQUEST, format!("{} {}{step}", trial.device, trial.name()))
+            .env_remove("WAKELINE_DEVICE")
+            .env_remove("WAKELINE_WAIT")
+            .envs(variables.iter().copied())
+            .stdin(Stdio::null())
+            .stdout(File::create(&stdout)?)
+            .stderr(File::create(&stderr)?)
+            .spawn()?;
+        let status = watch(child, limit)?;
+        let text = |path| fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let (stdout, stderr) = (text(stdout)?, text(stderr)?);
+        let reason = stdout.rsplit_once(ENDED).map(|(_, reason)| reason.trim());
+        let failed = |what: &str| Verdict::Failed(format!("{what}\n{stderr}").trim().into());
+        let verdict = match (status, status.and_then(|status| status.code()), reason) {
+            (None, ..) => failed(&format!("hung: the watchdog ended it after {limit:?}")),
+            (_, Some(0), Some(_)) => Verdict::Passed,
+            (_, Some(code), Some(why)) if code == SKIPPED.into() => Verdict::Skipped(why.into()),
+            (_, Some(1), Some(why)) => failed(why),
+            (Some(status), _, Some(_)) => failed(&format!("after main returned: {status}")),
+            (Some(status), ..) => failed(&format!("the case ended with {status}")),
+        };
+        Ok(Ended { verdict, stderr })
+    };
+    attempt().unwrap_or_else(|error| Ended {
+        verdict: Verdict::Failed(format!("cannot run the case's process: {error}")),
+        stderr: String::new(),
+    })
+}
+
+/// Gives `None` if the child had to be killed.
+fn watch(mut child: Child, limit: Duration) -> io::Result<Option<ExitStatus>> {
+    let start = Instant::now();
+    while start.elapsed() < limit {
+        if let Some(status) = child.try_wait()? {
+            return Ok(Some(status));
+        }
+        thread::sleep((start.elapsed() / 16).clamp(Duration::from_millis(1), limit / 1000));
+    }
+    child.kill()?;
+    child.wait().map(|_| None)
+}

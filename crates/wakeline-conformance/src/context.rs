@@ -1,0 +1,78 @@
+//! What a case is given, and what it gives back.
+
+use std::ffi::OsStr;
+use std::panic::Location;
+use std::sync::Arc;
+
+use wakeline::{Device, DeviceBuilder, Result, Stream};
+
+use crate::rig::Rig;
+use crate::{Trial, Verdict, WATCHDOG, child};
+
+/// A case fails by panicking too.
+pub(crate) type Outcome<T = ()> = Result<T, Stop>;
+
+#[derive(Debug)]
+pub(crate) enum Stop {
+    Skip(String),
+    Fail(String),
+}
+
+impl<E: std::error::Error> From<E> for Stop {
+    #[track_caller]
+    fn from(error: E) -> Self {
+        Self::Fail(format!("{}: {error}", Location::caller()))
+    }
+}
+
+pub(crate) fn skip<T>(reason: &str) -> Outcome<T> {
+    Err(Stop::Skip(reason.into()))
+}
+
+pub(crate) struct Context {
+    pub trial: Trial,
+    /// Set in a process that [`rerun`](Self::rerun) started.
+    pub step: Option<String>,
+}
+
+impl Context {
+    pub fn builder(&self) -> DeviceBuilder {
+        Device::builder(&self.trial.device).threading(self.trial.threading)
+    }
+
+    pub fn open(&self) -> Result<(Device, Stream)> {
+        self.open_with(|builder| builder)
+    }
+
+    pub fn open_with(
+        &self,
+        settings: impl FnOnce(DeviceBuilder) -> DeviceBuilder,
+    ) -> Result<(Device, Stream)> {
+        let device = settings(self.builder()).open()?;
+        device.stream().map(|stream| (device, stream))
+    }
+
+    /// The device, with a rig between it and its driver.
+    pub fn rigged(&self) -> Result<(Device, Stream, Arc<Rig>)> {
+        self.rigged_with(|builder| builder)
+    }
+
+    pub fn rigged_with(
+        &self,
+        settings: impl FnOnce(DeviceBuilder) -> DeviceBuilder,
+    ) -> Result<(Device, Stream, Arc<Rig>)> {
+        let rig = Arc::new(Rig::default());
+        let (device, stream) = self.open_with(|builder| rig.install(settings(builder)))?;
+        Ok((device, stream, rig))
+    }
+
+    /// Runs `step` of this case in another process with these variables, and gives its stderr.
+    pub fn rerun(&self, step: &str, variables: &[(&str, &OsStr)]) -> Outcome<String> {
+        let ended = child::run(&self.trial, Some(step), variables, WATCHDOG / 2);
+        match ended.verdict {
+            Verdict::Passed => Ok(ended.stderr),
+            Verdict::Skipped(reason) => Err(Stop::Skip(reason)),
+            Verdict::Failed(reason) => Err(Stop::Fail(format!("in step {step:?}: {reason}"))),
+        }
+    }
+}

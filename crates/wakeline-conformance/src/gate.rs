@@ -1,0 +1,104 @@
+//! Ways to hold work until a case lets it go.
+
+use std::sync::{Arc, Condvar, Mutex};
+
+use wakeline::{Raw, RawDevice, RawStream, Result, Stream, Timeline};
+
+use crate::context::{Outcome, skip};
+use crate::support::eventually;
+
+/// Holds a stream's later work in its backlog, until the timeline is signalled with 1.
+pub fn gate(stream: &Stream) -> Result<Timeline> {
+    let timeline = Timeline::new();
+    stream.wait_for(&timeline.at(1)).map(|()| timeline)
+}
+
+/// Holds threads while it is shut. It starts open.
+#[derive(Default)]
+pub struct Door {
+    /// Whether it is shut, and how many wait at it.
+    state: Mutex<(bool, usize)>,
+    opened: Condvar,
+}
+
+impl Door {
+    pub fn closed() -> Arc<Self> {
+        Arc::new(Self { state: Mutex::new((true, 0)), ..Self::default() })
+    }
+
+    pub fn shut(&self) {
+        self.state.lock().unwrap().0 = true;
+    }
+
+    pub fn open(&self) {
+        self.state.lock().unwrap().0 = false;
+        self.opened.notify_all();
+    }
+
+    pub fn pass(&self) {
+        let mut state = self.state.lock().unwrap();
+        state.1 += 1;
+        self.opened.wait_while(state, |(shut, _)| *shut).unwrap().1 -= 1;
+    }
+
+    /// Returns once this many threads wait at it.
+    #[track_caller]
+    pub fn await_waiters(&self, count: usize) {
+        eventually("threads reach the door", || self.state.lock().unwrap().1 >= count);
+    }
+}
+
+/// Holds a stream's later work inside the driver, as a long kernel would, but uses no core.
+pub enum Latch {
+    Cpu(Arc<Door>),
+    /// The address of a user event.
+    OpenCl(usize),
+}
+
+impl Latch {
+    pub fn hold(stream: &Stream) -> Outcome<Self> {
+        match stream.device().raw() {
+            RawDevice::Cpu => {
+                let door = Door::closed();
+                let held = door.clone();
+                let wait = move |_: &Raw| {
+                    held.pass();
+                    Ok(())
+                };
+                // SAFETY: the closure uses no buffer, and is itself the CPU device's work.
+                unsafe { stream.enqueue((), wait) }?;
+                Ok(Self::Cpu(door))
+            }
+            RawDevice::OpenCl { context, .. } => {
+                let event = cl3::event::create_user_event(context).expect("a user event");
+                let event = event.expose_provenance();
+                let wait = move |raw: &Raw| {
+                    let RawStream::OpenCl { queue, .. } = raw.stream else { unreachable!() };
+                    let list = [std::ptr::with_exposed_provenance_mut(event)];
+                    // SAFETY: the event is never released, and the barrier's own event is ours.
+                    unsafe {
+                        cl3::command_queue::enqueue_barrier_with_wait_list(queue, 1, list.as_ptr())
+                            .and_then(|barrier| cl3::event::release_event(barrier))
+                            .expect("a barrier");
+                    }
+                    Ok(())
+                };
+                // SAFETY: the closure queues one barrier on the given stream.
+                unsafe { stream.enqueue((), wait) }?;
+                Ok(Self::OpenCl(event))
+            }
+            _ => skip("the suite cannot yet hold work inside this back end's driver"),
+        }
+    }
+
+    pub fn open(self) {
+        match self {
+            Self::Cpu(door) => door.open(),
+            Self::OpenCl(event) => {
+                let event = std::ptr::with_exposed_provenance_mut(event);
+                cl3::event::set_user_event_status(event, cl3::event::CL_COMPLETE)
+                    .expect("a signal");
+            }
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! One conformance suite for every back end of wakeline. `cargo test` and `wakeline check` run it.
+//!
+//! - Each trial runs in a process of its own, under a watchdog. A driver that crashes or hangs fails
+//!   one trial, and a case may count its threads, change its environment or fork.
+//! - Work is held behind gates, never by sleeping, and no case measures speed.
+//! - Faults come from a rig that wraps the real back end, so every back end meets them.
+//!
+//! The process is the current executable again, so its `main` begins with [`serve`]:
+//!
+//! ```no_run
+//! fn main() -> std::process::ExitCode {
+//!     if let Some(code) = wakeline_conformance::serve() {
+//!         return code;
+//!     }
+//!     for trial in wakeline_conformance::trials(&wakeline::devices()[0]) {
+//!         println!("{}: {:?}", trial.name(), trial.run());
+//!     }
+//!     std::process::ExitCode::SUCCESS
+//! }
+//! ```
+
+mod cases;
+mod child;
+mod context;
+mod gate;
+mod kernels;
+mod probe;
+mod rig;
+mod support;
+
+use std::time::Duration;
+
+use cases::{Case, Scope};
+pub use child::serve;
+use wakeline::{DeviceInfo, Threading};
+
+/// A trial that takes longer has hung.
+const WATCHDOG: Duration = Duration::from_secs(120);
+
+/// How a trial ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// The device behaved.
+    Passed,
+    /// The case cannot run here, for this reason.
+    Skipped(String),
+    /// What went wrong.
+    Failed(String),
+}
+
+/// One case, on one device, in one threading mode.
+#[derive(Clone, Debug)]
+pub struct Trial {
+    case: &'static Case,
+    device: String,
+    threading: Threading,
+}
+
+impl Trial {
+    /// The topic and the behaviour, followed by `::dedicated` in that threading mode.
+    pub fn name(&self) -> String {
+        let mode = if self.threading == Threading::Dedicated { "::dedicated" } else { "" };
+        format!("{}{mode}", self.case.name())
+    }
+
+    /// The selector of its device.
+    pub fn device(&self) -> &str {
+        &self.device
+    }
+
+    /// Runs it in a child process, and blocks until that ends or the watchdog ends it.
+    pub fn run(&self) -> Verdict {
+        child::run(self, None, &[], WATCHDOG).verdict
+    }
+}
+
+/// Every trial that applies to `device`.
+pub fn trials(device: &DeviceInfo) -> Vec<Trial> {
+    let of_case = |case: &'static Case| {
+        let modes: &[_] = match case.scope {
+            Scope::EachMode => &[Threading::Inline, Threading::Dedicated],
+            Scope::Backend(name) if name != device.backend => &[],
+            Scope::Once | Scope::Backend(_) => &[Threading::Inline],
+        };
+        modes.iter().map(move |&threading| Trial { case, device: device.to_string(), threading })
+    };
+    cases::all().flat_map(of_case).collect()
+}

@@ -1,0 +1,54 @@
+//! Measures this process, through Linux's `/proc`.
+
+use std::fs;
+
+use crate::context::{Outcome, skip};
+
+pub struct Probe(());
+
+fn field(status: &str, name: &str) -> Option<usize> {
+    let line = status.lines().find_map(|line| line.strip_prefix(name))?;
+    line.split_whitespace().next()?.parse().ok()
+}
+
+impl Probe {
+    pub fn new() -> Outcome<Self> {
+        let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+        if !cfg!(target_os = "linux") || field(&status, "VmRSS:").is_none() {
+            return skip("this case measures the process through Linux's /proc");
+        }
+        Ok(Self(()))
+    }
+
+    /// The status of each thread that the runtime started.
+    pub fn threads(&self) -> Vec<String> {
+        let tasks = fs::read_dir("/proc/self/task").expect("a list of threads").flatten();
+        let others = tasks.filter(|task| task.file_name() != *std::process::id().to_string());
+        others
+            .filter_map(|task| fs::read_to_string(task.path().join("status")).ok())
+            .filter(|status| status.starts_with("Name:\twakeline-"))
+            .collect()
+    }
+
+    /// How often the runtime's threads have left a core, or `None` while one of them can run.
+    pub fn switches_at_rest(&self) -> Option<usize> {
+        let switches = |status: &String| {
+            let count = |name| field(status, name).unwrap_or(0);
+            let both = count("voluntary_ctxt_switches:") + count("nonvoluntary_ctxt_switches:");
+            status.contains("State:\tS").then_some(both)
+        };
+        self.threads().iter().map(switches).sum()
+    }
+
+    pub fn resident_bytes(&self) -> usize {
+        let status = fs::read_to_string("/proc/self/status").expect("the process's status");
+        field(&status, "VmRSS:").expect("a resident size") << 10
+    }
+
+    /// The path of a loaded library whose path holds `name`.
+    pub fn library(&self, name: &str) -> Option<String> {
+        let maps = fs::read_to_string("/proc/self/maps").expect("the process's mappings");
+        let mut paths = maps.lines().filter_map(|line| line.find('/').map(|at| &line[at..]));
+        paths.find(|path| path.contains(name)).map(Into::into)
+    }
+}

@@ -1,0 +1,198 @@
+//! A layer over any real back end, which misbehaves on request and watches the runtime's conduct.
+
+mod queue;
+
+use std::any::Any;
+use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+
+use wakeline::backend::{Backend, Kernel, KernelInfo, Memory, Place, Queue};
+use wakeline::{DeviceBuilder, Error, ErrorKind, RawDevice, Result, Source};
+
+use crate::context::{Outcome, Stop};
+use crate::gate::Door;
+use crate::support::Count;
+
+/// The call that the rig's errors name.
+pub const CALL: &str = "riggedCall";
+
+thread_local! {
+    static RINGING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// The first driver call or drop that was made on a ringing thread.
+static BREACH: OnceLock<&str> = OnceLock::new();
+
+/// Whether this thread is inside a rigged driver's callback.
+pub fn is_ringing() -> bool {
+    RINGING.get()
+}
+
+fn enter(call: &'static str) {
+    if is_ringing() {
+        _ = BREACH.set(call);
+    }
+}
+
+/// Checked at the end of every case.
+pub fn check_rules() -> Outcome {
+    BREACH.get().map_or(Ok(()), |call| {
+        Err(Stop::Fail(format!("the driver was entered from its own callback, for {call}")))
+    })
+}
+
+fn error(kind: ErrorKind) -> Error {
+    Error::vendor(kind, CALL, -42, "a planted fault")
+}
+
+#[derive(Default)]
+pub struct Switch(AtomicBool);
+
+impl Switch {
+    pub fn set(&self) {
+        self.0.store(true, SeqCst);
+    }
+
+    fn is_set(&self) -> bool {
+        self.0.load(SeqCst)
+    }
+
+    fn take(&self) -> bool {
+        self.0.swap(false, SeqCst)
+    }
+}
+
+#[derive(Default)]
+pub struct Rig {
+    /// Work shows no progress until its queue, and each that it waits for, has been flushed.
+    pub holds_until_flush: Switch,
+    /// A submission blocks while any callback runs.
+    pub submit_waits_for_callbacks: Switch,
+    /// Notifications cannot be armed.
+    pub cannot_notify: Switch,
+    /// The device has failed for good. Only a query shows it.
+    pub lost: Switch,
+    /// The next command completes as usual, but has failed.
+    pub fail_next_command: Switch,
+    pub refuse_next_submit: Switch,
+    pub refuse_next_alloc: Switch,
+    pub refuse_next_queue: Switch,
+    pub panic_in_next_free: Switch,
+    /// Allocations say that they may block, and pass `allocs`.
+    pub allocs_block: Switch,
+    pub allocs: Door,
+    pub builds: Door,
+    pub frees: Door,
+    /// Replaces the depth of the queues.
+    pub depth: OnceLock<usize>,
+    /// The most commands that one queue has held unfinished.
+    pub deepest: AtomicUsize,
+    pub allocations: Count,
+    pub submissions: Count,
+    pub native_waits: Count,
+    /// Requests for a notification that have not been rung.
+    pub armed: AtomicUsize,
+    callbacks: AtomicUsize,
+    live: AtomicUsize,
+}
+
+impl Rig {
+    pub fn install(self: &Arc<Self>, builder: DeviceBuilder) -> DeviceBuilder {
+        let rig = Live::new(self);
+        builder.wrap(move |inner| Arc::new(Rigged { inner, rig }))
+    }
+
+    /// How many of the driver's devices, queues and allocations exist.
+    pub fn live(&self) -> usize {
+        self.live.load(SeqCst)
+    }
+}
+
+/// The rig, as held by one of the driver's objects.
+struct Live(Arc<Rig>);
+
+impl Live {
+    fn new(rig: &Arc<Rig>) -> Self {
+        rig.live.fetch_add(1, SeqCst);
+        Self(rig.clone())
+    }
+}
+
+impl std::ops::Deref for Live {
+    type Target = Arc<Rig>;
+
+    fn deref(&self) -> &Arc<Rig> {
+        &self.0
+    }
+}
+
+impl Drop for Live {
+    fn drop(&mut self) {
+        enter("a release");
+        self.live.fetch_sub(1, SeqCst);
+    }
+}
+
+struct Rigged<T> {
+    inner: T,
+    rig: Live,
+}
+
+impl Backend for Rigged<Arc<dyn Backend>> {
+    fn raw(&self) -> RawDevice {
+        self.inner.raw()
+    }
+
+    fn queue(&self) -> Result<Box<dyn Queue>> {
+        enter("a new queue");
+        if self.rig.refuse_next_queue.take() {
+            return Err(error(ErrorKind::Driver));
+        }
+        Ok(Box::new(queue::RiggedQueue::new(self.inner.queue()?, Live::new(&self.rig))))
+    }
+
+    fn depth(&self) -> usize {
+        self.rig.depth.get().copied().unwrap_or_else(|| self.inner.depth())
+    }
+
+    fn alloc(&self, place: Place, bytes: usize) -> Result<Box<dyn Memory>> {
+        enter("an allocation");
+        self.rig.allocs.pass();
+        if self.rig.refuse_next_alloc.take() {
+            return Err(error(ErrorKind::Driver));
+        }
+        let inner = self.inner.alloc(place, bytes)?;
+        self.rig.allocations.add();
+        Ok(Box::new(RiggedMemory(Rigged { inner, rig: Live::new(&self.rig) })))
+    }
+
+    fn alloc_blocks(&self, place: Place) -> bool {
+        self.rig.allocs_block.is_set() || self.inner.alloc_blocks(place)
+    }
+
+    fn build(&self, source: &Source) -> Result<Vec<(KernelInfo, Box<dyn Kernel>)>> {
+        enter("a build");
+        self.rig.builds.pass();
+        self.inner.build(source)
+    }
+}
+
+struct RiggedMemory(Rigged<Box<dyn Memory>>);
+
+impl Memory for RiggedMemory {
+    fn as_any(&self) -> &dyn Any {
+        self.0.inner.as_any()
+    }
+
+    fn host(&self) -> *mut u8 {
+        self.0.inner.host()
+    }
+}
+
+impl Drop for RiggedMemory {
+    fn drop(&mut self) {
+        self.0.rig.frees.pass();
+        assert!(!self.0.rig.panic_in_next_free.take(), "a planted fault in a free");
+    }
+}

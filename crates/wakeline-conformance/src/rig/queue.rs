@@ -1,0 +1,135 @@
+//! The rig's layer over a queue.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+
+use wakeline::backend::{Command, Fence, Queue};
+use wakeline::{Error, ErrorKind, Result};
+use wakeline_core::{Bell, Line, Port, Progress};
+
+use super::{Live, RINGING, enter, error};
+
+pub(super) struct RiggedQueue {
+    inner: Box<dyn Queue>,
+    state: Mutex<State>,
+    flushed: Arc<AtomicU64>,
+    rig: Live,
+}
+
+#[derive(Default)]
+struct State {
+    last: u64,
+    unfinished: VecDeque<u64>,
+    /// The value that has failed, or will once it is reached.
+    doomed: Option<u64>,
+    /// Each wait, with the last value before it.
+    waits: Vec<(u64, Flushed)>,
+}
+
+/// How far another queue has been flushed, and how far it has to be.
+type Flushed = (Arc<AtomicU64>, u64);
+
+impl RiggedQueue {
+    pub fn new(inner: Box<dyn Queue>, rig: Live) -> Self {
+        Self { inner, state: Mutex::default(), flushed: Arc::default(), rig }
+    }
+}
+
+impl Port for RiggedQueue {
+    type Error = Error;
+
+    fn query(&self) -> Progress<Error> {
+        enter("a query");
+        let mut progress = self.inner.query();
+        let mut state = self.state.lock().unwrap();
+        state.waits.retain(|(_, (flushed, needed))| flushed.load(SeqCst) < *needed);
+        if self.rig.holds_until_flush.is_set() {
+            let unblocked = state.waits.first().map_or(u64::MAX, |(before, _)| *before);
+            progress.reached = progress.reached.min(self.flushed.load(SeqCst)).min(unblocked);
+        }
+        let reached = progress.reached;
+        while state.unfinished.front().is_some_and(|value| *value <= reached) {
+            state.unfinished.pop_front();
+        }
+        match state.doomed.filter(|value| *value <= reached) {
+            _ if self.rig.lost.is_set() => {
+                progress.failed_from(reached + 1, error(ErrorKind::DeviceLost))
+            }
+            Some(value) => progress.failed_from(value, error(ErrorKind::Driver)),
+            None => progress,
+        }
+    }
+
+    fn word(&self) -> Option<&Line> {
+        self.inner.word()
+    }
+
+    fn notify(&self, value: u64, bell: &Bell) -> bool {
+        enter("a notification");
+        if self.rig.cannot_notify.is_set() {
+            return false;
+        }
+        let (bell, rig) = (bell.clone(), Arc::clone(&self.rig));
+        rig.armed.fetch_add(1, SeqCst);
+        let watched = Bell::new(move |value| {
+            rig.armed.fetch_sub(1, SeqCst);
+            rig.callbacks.fetch_add(1, SeqCst);
+            let outer = RINGING.replace(true);
+            bell.ring(value);
+            RINGING.set(outer);
+            rig.callbacks.fetch_sub(1, SeqCst);
+        });
+        self.inner.notify(value, &watched)
+    }
+}
+
+impl Queue for RiggedQueue {
+    unsafe fn submit(&self, value: u64, command: &mut Command) -> Result<()> {
+        enter("a submission");
+        let rig = &self.rig;
+        while rig.submit_waits_for_callbacks.is_set() && rig.callbacks.load(SeqCst) > 0 {
+            std::thread::yield_now();
+        }
+        if rig.refuse_next_submit.take() {
+            return Err(error(ErrorKind::Driver));
+        }
+        let mut state = self.state.lock().unwrap();
+        if rig.fail_next_command.take() {
+            state.doomed.get_or_insert(value);
+        }
+        state.last = value;
+        state.unfinished.push_back(value);
+        rig.deepest.fetch_max(state.unfinished.len(), SeqCst);
+        drop(state);
+        // SAFETY: by this function's terms.
+        unsafe { self.inner.submit(value, command) }.inspect(|()| rig.submissions.add())
+    }
+
+    fn record(&self, value: u64) -> Result<()> {
+        enter("a record");
+        self.state.lock().unwrap().last = value;
+        self.inner.record(value)
+    }
+
+    fn flush(&self) -> Result<()> {
+        enter("a flush");
+        self.flushed.store(self.state.lock().unwrap().last, SeqCst);
+        self.inner.flush()
+    }
+
+    fn fence(&self, value: u64) -> Result<Fence> {
+        enter("a fence");
+        Ok(Box::new((self.inner.fence(value)?, (self.flushed.clone(), value))))
+    }
+
+    fn wait(&self, fence: Fence) -> Result<()> {
+        enter("a wait");
+        let (fence, flushed) = *fence.downcast::<(Fence, Flushed)>().expect("the rig's own fence");
+        let mut state = self.state.lock().unwrap();
+        let before = state.last;
+        state.waits.push((before, flushed));
+        drop(state);
+        self.inner.wait(fence).inspect(|()| self.rig.native_waits.add())
+    }
+}
