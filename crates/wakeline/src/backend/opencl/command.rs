@@ -2,6 +2,7 @@
 
 use std::ffi::c_void;
 use std::ptr;
+use std::sync::Arc;
 
 use cl3::command_queue::*;
 use cl3::kernel::set_kernel_arg;
@@ -10,6 +11,7 @@ use cl3::types::CL_NON_BLOCKING;
 use smallvec::SmallVec;
 
 use super::Context;
+use super::exit::{self, Busy};
 use super::handle::{Call, Owned};
 use super::kernel::ClKernel;
 use super::memory::{self, buffer};
@@ -25,8 +27,8 @@ pub(super) struct Encoder<'a> {
     queue: *mut c_void,
     /// One for each call that was queued.
     pub events: SmallVec<[Owned; 1]>,
-    /// Buffers made for this command, to be released once it is done.
-    pub temporaries: Vec<Owned>,
+    /// Objects made for this command, to be released once it is done.
+    pub temporaries: Vec<Arc<Owned>>,
 }
 
 impl<'a> Encoder<'a> {
@@ -230,14 +232,14 @@ impl<'a> Encoder<'a> {
             Owned::memory(part.call("clCreateSubBuffer")?)
         };
         let raw = view.raw();
-        self.temporaries.push(view);
+        self.temporaries.push(Arc::new(view));
         Ok(raw)
     }
 
     /// # Safety
     /// The terms of [`Stream::launch`](crate::Stream::launch).
     unsafe fn launch(&mut self, launch: &Launch) -> Result<()> {
-        let ClKernel { kernel, local, .. } = launch.native();
+        let ClKernel { kernel, local, shapes, .. } = launch.native();
         let kernel = kernel.lock();
         let set = |index, size, value: *const c_void| {
             // SAFETY: we hold the kernel's lock, and `value` has `size` bytes or is a null `local`.
@@ -266,6 +268,8 @@ impl<'a> Encoder<'a> {
         let global = [0, 1, 2].map(|side| launch.blocks[side] * launch.block[side]);
         let dimensions =
             global.iter().rposition(|side| *side > 1).map_or(1, |last| last as u32 + 1);
+        let shape = (launch.block, (global[0] | global[1] | global[2]).ilog2());
+        let first = shapes.lock().insert(shape).then(Busy::enter).transpose()?;
         // SAFETY: by this function's terms; both arrays have three sizes.
         let event = unsafe {
             let (global, block) = (global.as_ptr(), launch.block.as_ptr());
@@ -282,6 +286,12 @@ impl<'a> Encoder<'a> {
         };
         drop(kernel);
         self.queued("clEnqueueNDRangeKernel", event)?;
+        if let Some((busy, event)) = first.zip(self.events.last()) {
+            let event = Arc::new(event.share_event()?);
+            busy.until_started(&event);
+            self.temporaries.push(event);
+            exit::watch_main_thread();
+        }
         copied.into_iter().try_for_each(|(view, region)| {
             self.copy((view, 0), (buffer(region), region.offset), region.bytes)
         })

@@ -4,6 +4,7 @@ use std::ffi::c_void;
 
 use cl3::error_codes::*;
 
+use super::exit::Busy;
 use crate::{Error, ErrorKind, Result};
 
 /// Names the call that a `cl3` result came from.
@@ -60,6 +61,13 @@ impl Owned {
         event => cl3::event::release_event
     }
 
+    /// Another reference to this, which is an event.
+    pub fn share_event(&self) -> Result<Self> {
+        // SAFETY: the event is alive, and the new reference gets an owner.
+        unsafe { cl3::event::retain_event(self.raw) }.call("clRetainEvent")?;
+        Ok(Self::event(self.raw))
+    }
+
     #[inline]
     pub fn raw(&self) -> *mut c_void {
         self.raw
@@ -68,6 +76,8 @@ impl Owned {
 
 impl Drop for Owned {
     fn drop(&mut self) {
+        // Any object may hold the last reference to a program or a context.
+        let Some(_busy) = Busy::try_enter() else { return };
         // SAFETY: the reference is ours, and not used again. A release that fails only leaks.
         _ = unsafe { (self.release)(self.raw) };
     }

@@ -1,5 +1,6 @@
 //! Builds programs, and asks their kernels what they take.
 
+use std::collections::BTreeSet;
 use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
@@ -27,6 +28,9 @@ pub(super) struct ClKernel {
     pub kernel: Mutex<Owned>,
     /// The place of its `local` pointer among the parameters.
     pub local: Option<u32>,
+    /// The block sizes that it has been launched with, each with the bit length of the longest side
+    /// in threads. A driver may compile it anew for each.
+    pub shapes: Mutex<BTreeSet<([usize; 3], u32)>>,
     _context: Arc<Context>,
 }
 
@@ -100,7 +104,15 @@ fn describe(context: &Arc<Context>, kernel: Owned) -> Result<(KernelInfo, Box<dy
         fixed_block: <[usize; 3]>::try_from(fixed_block).ok().filter(|block| !block.contains(&0)),
         shared: (local.is_some().into(), context.local_memory.saturating_sub(own_local)),
     };
-    Ok((info, Box::new(ClKernel { kernel: Mutex::new(kernel), local, _context: context.clone() })))
+    Ok((
+        info,
+        Box::new(ClKernel {
+            kernel: Mutex::new(kernel),
+            local,
+            shapes: Mutex::default(),
+            _context: context.clone(),
+        }),
+    ))
 }
 
 /// The size of a built-in scalar or vector type, from its name.

@@ -3,6 +3,7 @@
 //! It uses `cl3`, the thin layer under `opencl3`, whose own owners panic when a release fails.
 
 mod command;
+mod exit;
 mod handle;
 mod kernel;
 mod memory;
@@ -124,10 +125,12 @@ fn open(
     device: cl_device_id,
     kind: DeviceKind,
 ) -> Result<Arc<dyn Backend>> {
+    let _busy = exit::Busy::enter()?;
     let properties = [cl3::context::CL_CONTEXT_PLATFORM, platform as isize, 0];
     let context =
         cl3::context::create_context(&[device], properties.as_ptr(), None, ptr::null_mut());
     let context = Owned::context(context.call("clCreateContext")?);
+    exit::watch();
     let sides = property::<Vec<usize>>(device, CL_DEVICE_MAX_WORK_ITEM_SIZES)?;
     Ok(Arc::new(OpenCl(Arc::new(Context {
         mapper: queue::create(&context, device)?,
@@ -148,6 +151,7 @@ impl Backend for OpenCl {
     }
 
     fn queue(&self) -> Result<Box<dyn Queue>> {
+        exit::watch_main_thread();
         Ok(Box::new(queue::ClQueue::new(self.0.clone())?))
     }
 
@@ -164,6 +168,9 @@ impl Backend for OpenCl {
     }
 
     fn build(&self, source: &Source) -> Result<Vec<(KernelInfo, Box<dyn Kernel>)>> {
-        kernel::build(&self.0, source)
+        let _busy = exit::Busy::enter()?;
+        let built = kernel::build(&self.0, source);
+        exit::watch();
+        built
     }
 }

@@ -47,7 +47,7 @@ struct Queued {
     /// The counter's value once this call has finished.
     value: u64,
     stamp: Option<Stamp>,
-    _temporaries: Vec<Owned>,
+    _temporaries: Vec<Arc<Owned>>,
 }
 
 pub(super) fn create(context: &Owned, device: *mut c_void) -> Result<Owned> {
@@ -79,10 +79,7 @@ impl State {
     /// A reference to the event that stands for `value`, unless it has been reached.
     fn event_for(&self, value: u64) -> Result<Option<Owned>> {
         let call = self.calls.get(self.calls.partition_point(|call| call.value < value));
-        let Some(call) = call.filter(|_| self.reached < value) else { return Ok(None) };
-        // SAFETY: the event is alive, and the new reference gets an owner.
-        unsafe { retain_event(call.event.raw()) }.call("clRetainEvent")?;
-        Ok(Some(Owned::event(call.event.raw())))
+        call.filter(|_| self.reached < value).map(|call| call.event.share_event()).transpose()
     }
 
     /// Moves past the calls that have finished well. Any error is fatal: what a context does after

@@ -1,0 +1,122 @@
+//! Keeps the driver's compiler from running while the process exits.
+//!
+//! `exit` destroys the statics of every library, and stops no thread. A driver that is in LLVM then
+//! crashes: in our build or release, or on its own thread for a kernel's first launch. So an exit
+//! handler refuses more of those, and waits a bounded time for the ones under way.
+//!
+//! Handlers run newest first, and LLVM registers destructors as it goes. Ours is therefore
+//! registered again after each build and, where that can be arranged, as the exit begins.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::{Duration, Instant};
+
+use cl3::event::{CL_EVENT_COMMAND_EXECUTION_STATUS, CL_QUEUED, CL_SUBMITTED, get_event_info};
+
+use super::handle::Owned;
+use crate::fork::Process;
+use crate::sync::Mutex;
+use crate::{Error, ErrorKind, Result};
+
+/// The longest that an exit waits for the compiler.
+const COMPILING: Duration = Duration::from_secs(30);
+/// The longest that it waits for a first launch behind other work, which may never end.
+const QUEUED: Duration = Duration::from_secs(2);
+/// The C library never forgets a handler.
+const MOST_HANDLERS: usize = 1024;
+
+static EXITING: AtomicBool = AtomicBool::new(false);
+static BUSY: AtomicUsize = AtomicUsize::new(0);
+static FIRST_LAUNCHES: Mutex<Vec<Weak<Owned>>> = Mutex::new(Vec::new());
+static OWNER: OnceLock<Process> = OnceLock::new();
+
+/// Holds up the exit while it lives.
+pub(super) struct Busy(());
+
+impl Busy {
+    /// `None` once the process is exiting.
+    #[inline]
+    pub fn try_enter() -> Option<Self> {
+        BUSY.fetch_add(1, SeqCst);
+        Some(Self(())).filter(|_| !EXITING.load(SeqCst))
+    }
+
+    pub fn enter() -> Result<Self> {
+        Self::try_enter().ok_or_else(|| Error::new(ErrorKind::Driver, "the process is exiting"))
+    }
+
+    /// Goes on holding up the exit until the launch with this event has started, or is dropped.
+    pub fn until_started(self, event: &Arc<Owned>) {
+        let mut launches = FIRST_LAUNCHES.lock();
+        launches.retain(|launch| launch.strong_count() > 0);
+        launches.push(Arc::downgrade(event));
+    }
+}
+
+impl Drop for Busy {
+    #[inline]
+    fn drop(&mut self) {
+        BUSY.fetch_sub(1, SeqCst);
+    }
+}
+
+/// Puts our handler ahead of the destructors that the driver has registered so far.
+pub(super) fn watch() {
+    static HANDLERS: AtomicUsize = AtomicUsize::new(0);
+    if HANDLERS.fetch_add(1, SeqCst) < MOST_HANDLERS {
+        register();
+    }
+    watch_main_thread();
+}
+
+/// On the main thread, puts our handler ahead of all: `exit` starts with its thread-locals.
+#[inline]
+pub(super) fn watch_main_thread() {
+    #[cfg(target_os = "linux")]
+    {
+        struct Hook;
+        impl Drop for Hook {
+            fn drop(&mut self) {
+                // SAFETY: neither call has any terms.
+                if unsafe { libc::syscall(libc::SYS_gettid) == libc::getpid().into() } {
+                    register();
+                }
+            }
+        }
+        thread_local!(static HOOK: Hook = const { Hook });
+        _ = HOOK.try_with(|_| ());
+    }
+}
+
+fn register() {
+    OWNER.get_or_init(Process::current);
+    // Windows ends the other threads before it destroys a library's statics.
+    #[cfg(unix)]
+    // SAFETY: the handler does not unwind or exit.
+    unsafe {
+        libc::atexit(on_exit)
+    };
+}
+
+#[cfg_attr(not(unix), expect(dead_code, reason = "it is registered only on Unix"))]
+extern "C" fn on_exit() {
+    // A forked child has none of the threads that were busy.
+    if !OWNER.get().is_some_and(|owner| owner.is_current()) || EXITING.swap(true, SeqCst) {
+        return;
+    }
+    let (start, mut compiling_at) = (Instant::now(), Instant::now());
+    while start.elapsed() < COMPILING {
+        let busy = BUSY.load(SeqCst) > 0;
+        let launches: Vec<_> = FIRST_LAUNCHES.lock().iter().filter_map(Weak::upgrade).collect();
+        let status = |event: &Arc<Owned>| {
+            get_event_info(event.raw(), CL_EVENT_COMMAND_EXECUTION_STATUS).ok().map(i32::from)
+        };
+        let statuses: Vec<_> = launches.iter().filter_map(status).collect();
+        if busy || statuses.contains(&CL_SUBMITTED) {
+            compiling_at = Instant::now();
+        } else if !statuses.contains(&CL_QUEUED) || compiling_at.elapsed() > QUEUED {
+            return;
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
