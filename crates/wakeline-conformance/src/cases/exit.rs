@@ -17,10 +17,24 @@ cases! {
     ],
 }
 
+/// Makes the process outlive the statics of the libraries that it loads from here on, so that a
+/// thread which still uses them crashes every time and not once in a while.
+fn slow_the_exit() {
+    #[cfg(unix)]
+    {
+        extern "C" fn linger() {
+            thread::sleep(Duration::from_millis(200));
+        }
+        // SAFETY: the handler only sleeps.
+        unsafe { libc::atexit(linger) };
+    }
+}
+
 /// Runs `work` as all of a program that has no cached kernels, once for each of `delays`, in
 /// milliseconds, between its end and the exit. The exit must be clean.
 fn exits_cleanly(cx: &Context, delays: &[u64], work: impl FnOnce() -> Outcome) -> Outcome {
     if let Some(delay) = &cx.step {
+        slow_the_exit();
         work()?;
         thread::sleep(Duration::from_millis(delay.parse()?));
         return Ok(());

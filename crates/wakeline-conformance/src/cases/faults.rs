@@ -15,12 +15,14 @@ cases! {
         a_refused_launch_leaves_the_device_usable,
         a_failed_allocation_queue_or_free_leaves_the_device_usable,
     ],
+    Backend("opencl") => [a_command_that_ends_abnormally_fails_the_device],
 }
 
 const CAUSE: &[&str] = &["planted fault"];
 
 fn a_silent_fatal_fault_reaches_every_waiter(cx: &Context) -> Outcome {
-    let (device, _, rig) = cx.rigged()?;
+    // Under `block` no waiter wakes itself, so every wake below comes from the fault.
+    let (device, _, rig) = cx.rigged_with(|builder| builder.wait(WaitPlan::block()))?;
     let (woken, mut latches, mut events) = (Count::default(), Vec::new(), Vec::new());
     let gate = Timeline::new();
     for _ in 0..4 {
@@ -124,5 +126,18 @@ fn a_failed_allocation_queue_or_free_leaves_the_device_usable(cx: &Context) -> O
     works(&stream);
     eventually("all memory is freed", || rig.live() == empty && device.memory().in_use == 0);
     works(&stream);
+    Ok(())
+}
+
+fn a_command_that_ends_abnormally_fails_the_device(cx: &Context) -> Outcome {
+    let (device, stream) = cx.open_with(|builder| builder.wait(WaitPlan::block()))?;
+    let Latch::OpenCl(user_event) = Latch::hold(&stream)? else { unreachable!("it is OpenCL") };
+    let (mut event, woken) = (stream.record(), Count::default());
+    assert!(poll(&mut event, &waker(woken.adder())).is_pending());
+    let user_event = std::ptr::with_exposed_provenance_mut(user_event);
+    cl3::event::set_user_event_status(user_event, -1).expect("a failed status");
+    eventually("the waiter is woken", || woken.get() > 0);
+    fails(block_on(event), DeviceLost, &["abnormally"]);
+    eventually("the whole device has failed", || device.stream().is_err());
     Ok(())
 }

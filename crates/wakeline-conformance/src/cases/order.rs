@@ -67,11 +67,11 @@ fn a_use_never_waits_for_a_later_hold(cx: &Context) -> Outcome {
 fn a_buffer_passes_round_many_streams(cx: &Context) -> Outcome {
     let (device, first) = cx.open()?;
     let (kernels, mut x) = (Kernels::build(&device)?, first.zeros(8)?);
-    let (streams, latch) = ([device.stream()?, device.stream()?, first], Timeline::new());
-    streams[0].wait_for(&latch.at(1))?;
+    let (streams, gate) = ([device.stream()?, device.stream()?, first], Timeline::new());
+    streams[0].wait_for(&gate.at(1))?;
     for (round, stream) in streams.iter().cycle().take(200).enumerate() {
         kernels.bump(stream, &mut x)?;
-        latch.signal(round as u64 / 100);
+        gate.signal(round as u64 / 100);
     }
     assert_eq!(read(&streams[0], &x)?, [200; 8]);
     Ok(())

@@ -66,10 +66,9 @@ fn a_timeout_fires_while_other_tasks_run(cx: &Context) -> Outcome {
         let data = stream.download(&stream.zeros::<u8>(4096)?);
         runtime.block_on(async {
             let (mut data, other) = (data, tokio::spawn(async {}));
-            while {
+            while !other.is_finished() {
                 assert!(tokio::time::timeout(Duration::from_millis(10), &mut data).await.is_err());
-                !other.is_finished()
-            } {}
+            }
         });
         assert!(device.memory().in_use >= 4096 && device.memory().staging_in_use >= 4096);
         latch.open();
@@ -169,15 +168,12 @@ fn block_parks_and_spin_does_not(cx: &Context) -> Outcome {
 }
 
 fn auto_learns_to_sleep_and_notices_early_work(cx: &Context) -> Outcome {
-    let (device, stream) = cx.open()?;
-    assert_eq!(*device.wait_plan(), WaitPlan::auto());
-    // On a loaded machine durations vary, and then `auto` is right to park. So each part is tried
-    // until the machine allows it.
-    for _ in 0..10 {
-        let (learnt, slept) = (Instant::now(), device.stats().slept);
-        while device.stats().slept == slept && learnt.elapsed() < Duration::from_secs(3) {
-            polls_during(&stream, Duration::from_millis(60))?;
-        }
+    // A machine may be too loaded to show it in one attempt. Each starts afresh, as durations that
+    // vary would rightly make `auto` park.
+    for _ in 0..50 {
+        let (device, stream) = cx.open()?;
+        assert_eq!(*device.wait_plan(), WaitPlan::auto());
+        polls_during(&stream, Duration::from_millis(60))?;
         let (latch, mut report) = (Latch::hold(&stream)?, Box::pin(stream.record().report()));
         let woken = Count::default();
         assert!(poll(&mut report, &waker(woken.adder())).is_pending());
@@ -188,5 +184,5 @@ fn auto_learns_to_sleep_and_notices_early_work(cx: &Context) -> Outcome {
             return Ok(());
         }
     }
-    panic!("no predicted sleep was cut short by early work: {:?}", device.stats())
+    panic!("no predicted sleep was cut short by early work")
 }

@@ -22,7 +22,6 @@ fn blocking(cx: &Context) -> wakeline::Result<(Device, Stream, Arc<Rig>)> {
 }
 
 fn a_waker_may_poll_queue_work_and_drop_the_last_handle(cx: &Context) -> Outcome {
-    let mut on_callback = false;
     // The backstop may get to the waker first, so this goes on until a callback has.
     for _ in 0..100 {
         let (device, stream, rig) = blocking(cx)?;
@@ -37,7 +36,8 @@ fn a_waker_may_poll_queue_work_and_drop_the_last_handle(cx: &Context) -> Outcome
             let data = device.stream().unwrap().download(&y);
             _ = (device.memory(), stream.pending_ops());
             if is_ringing() {
-                fails(stream.record().wait(), Deadlock, &["waker"]);
+                let never = Timeline::new();
+                fails(never.at(1).wait(), Deadlock, &["waker"]);
             }
             drop((device, stream, x, y));
             send.send((data, is_ringing())).unwrap();
@@ -48,13 +48,11 @@ fn a_waker_may_poll_queue_work_and_drop_the_last_handle(cx: &Context) -> Outcome
         let (data, ringing) = woken.recv()?;
         assert_eq!(block_on(data)?[..2], [5, 0]);
         eventually("all is released", || rig.live() == 0);
-        on_callback |= ringing;
-        if on_callback {
-            break;
+        if ringing {
+            return Ok(());
         }
     }
-    assert!(on_callback, "no waker ever ran on the driver's callback");
-    Ok(())
+    panic!("no waker ever ran on the driver's callback")
 }
 
 fn a_submit_that_waits_for_a_callback_does_not_deadlock(cx: &Context) -> Outcome {
