@@ -39,7 +39,8 @@ fn a_failure_ends_the_stream_from_that_point_on(cx: &Context) -> Outcome {
 fn a_failed_write_poisons_its_buffer_until_it_is_overwritten(cx: &Context) -> Outcome {
     let (device, stream) = cx.open()?;
     let (kernels, good) = (Kernels::build(&device)?, stream.upload(&[7u32; 4])?);
-    let cures: [&dyn Fn(&mut Buffer<u32>) -> wakeline::Result<()>; 4] =
+    type Cure<'a> = &'a dyn Fn(&mut Buffer<u32>) -> wakeline::Result<()>;
+    let cures: [Cure<'_>; 4] =
         [&|x| stream.write(x, &[7; 4]), &|x| stream.fill(x, 7), &|x| stream.copy(&good, x), &|x| {
             stream.copy_2d(&good, x, Rect::new(2, 2))
         }];

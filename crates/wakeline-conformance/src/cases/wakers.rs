@@ -112,8 +112,12 @@ fn a_destructor_may_panic_or_queue_work(cx: &Context) -> Outcome {
     // Closures that a failure skips, a waker's last reference, and a result that nobody wants.
     let (gate, [a, b, c, d]) = (gate(&doomed)?, [(); 4].map(|()| hostile()));
     doomed.call(move || drop(a))?;
+    let foreign = move |_: &Raw| {
+        drop(b);
+        Ok(())
+    };
     // SAFETY: the closure queues nothing.
-    unsafe { doomed.enqueue((), move |_: &Raw| Ok(b).map(drop)) }?;
+    unsafe { doomed.enqueue((), foreign) }?;
     let (mut opened, door) = (gate.at(1), Door::closed());
     assert!(poll(&mut opened, &waker(move || _ = &c)).is_pending());
     let held = door.clone();
