@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Condvar, Mutex};
 
+use cl3::command_queue::enqueue_barrier_with_wait_list;
 use wakeline::{Raw, RawDevice, RawStream, Result, Stream, Timeline};
 
 use crate::context::{Outcome, skip};
@@ -75,12 +76,11 @@ impl Latch {
                 let wait = move |raw: &Raw| {
                     let RawStream::OpenCl { queue, .. } = raw.stream else { unreachable!() };
                     let list = [std::ptr::with_exposed_provenance_mut(event)];
-                    // SAFETY: the event is never released, and the barrier's own event is ours.
-                    unsafe {
-                        cl3::command_queue::enqueue_barrier_with_wait_list(queue, 1, list.as_ptr())
-                            .and_then(|barrier| cl3::event::release_event(barrier))
-                            .expect("a barrier");
-                    }
+                    // SAFETY: the user event is never released. Nor is the barrier's, as PoCL frees a
+                    // failed event that nobody holds while it still uses it.
+                    let barrier =
+                        unsafe { enqueue_barrier_with_wait_list(queue, 1, list.as_ptr()) };
+                    barrier.expect("a barrier");
                     Ok(())
                 };
                 // SAFETY: the closure queues one barrier on the given stream.
