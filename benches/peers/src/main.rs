@@ -25,5 +25,7 @@ unsafe fn ocl_future(event: *mut c_void) -> BoxFuture<'static, ()> {
 fn main() -> anyhow::Result<()> {
     let peers = [Peer { name: "ocl's event future", wait: ocl_future }];
     // SAFETY: no other thread has been started.
-    unsafe { wakeline_bench::run(&Command::parse().options, &peers) }
+    let report = unsafe { wakeline_bench::run(&Command::parse().options, &peers) }?;
+    print!("{report}");
+    Ok(())
 }

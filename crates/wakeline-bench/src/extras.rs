@@ -57,13 +57,17 @@ pub fn cases<'a>(
         ));
     }
     let selector = auto.lab.stream.device().info().to_string();
-    let roomy =
-        Device::builder(selector).wait(WaitPlan::auto()).backlog_limits(usize::MAX, 0).open()?;
+    let roomy = Device::builder(selector)
+        .wait(WaitPlan::auto())
+        .backlog_limits(usize::MAX, usize::MAX)
+        .open()?;
     for (section, count) in [(FEW_WAITERS, 1_000), (MANY_WAITERS, 100_000)] {
         let device = roomy.clone();
         cases.push(case(section, AUTO, Box::new(move |_| waiter_table(&device, count))));
     }
-    let labs = (0..64).map(|_| auto.lab.sibling().map(Arc::new)).collect::<Result<Vec<_>>>()?;
+    // On a device of its own, so that its threads stay out of the other sections.
+    let first = Lab::new(&roomy, auto.lab.clock)?;
+    let labs = (0..64).map(|_| first.sibling().map(Arc::new)).collect::<Result<Vec<_>>>()?;
     let wide = Builder::new_multi_thread().worker_threads(4).build()?;
     cases.push(case(MANY_STREAMS, AUTO, Box::new(move |_| many_streams(&wide, &labs))));
     for waiter in [callback, auto] {

@@ -15,7 +15,7 @@ mod waiters;
 mod workload;
 
 use std::ffi::c_void;
-use std::io::Write;
+
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
@@ -57,14 +57,14 @@ pub struct Peer {
     pub wait: unsafe fn(*mut c_void) -> BoxFuture<'static, ()>,
 }
 
-/// Runs the benchmark, and prints its report.
+/// Runs the benchmark, and gives its report as text.
 ///
 /// # Safety
 /// It sets an environment variable for the driver, so the process must have no other thread.
 ///
 /// # Errors
-/// The device cannot be opened or fails, or the report cannot be written.
-pub unsafe fn run(options: &Options, peers: &[Peer]) -> Result<()> {
+/// The device cannot be opened or fails, or the plot cannot be written.
+pub unsafe fn run(options: &Options, peers: &[Peer]) -> Result<String> {
     const THREADS: &str = "POCL_MAX_PTHREAD_COUNT";
     if !options.unpinned && std::env::var_os(THREADS).is_none() {
         // SAFETY: by this function's terms.
@@ -81,10 +81,9 @@ pub unsafe fn run(options: &Options, peers: &[Peer]) -> Result<()> {
         std::fs::write(path, plot::draw(&report)?)
             .with_context(|| format!("cannot write {path:?}"))?;
     }
-    let text = if options.json {
+    Ok(if options.json {
         serde_json::to_string_pretty(&report)? + "\n"
     } else {
         report.to_string()
-    };
-    Ok(std::io::stdout().write_all(text.as_bytes())?)
+    })
 }

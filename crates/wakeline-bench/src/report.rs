@@ -186,7 +186,7 @@ impl fmt::Display for Report {
         }
         writeln!(
             f,
-            "\nTargets of the default plan, and beside them its figure with the tokio host"
+            "\nTargets: the goal, the default plan, the same with the tokio host, and a raw spin"
         )?;
         self.targets.iter().try_for_each(|target| writeln!(f, "  {target}"))
     }

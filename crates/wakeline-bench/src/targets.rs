@@ -27,6 +27,8 @@ pub struct Target {
     value: f64,
     met: bool,
     with_tokio_host: Option<f64>,
+    /// The same figure for the raw spin, where that is the best that any wait could do.
+    spin: Option<f64>,
 }
 
 impl fmt::Display for Target {
@@ -35,6 +37,7 @@ impl fmt::Display for Target {
             AtLeast(bound) => format!("≥ {}", figure(Some(bound))),
             AtMost(bound) => format!("≤ {}", figure(Some(bound))),
         };
+        let spin = figure(self.spin);
         let (verdict, value, other) = (
             if self.met { "met" } else { "MISS" },
             figure(Some(self.value)),
@@ -42,7 +45,7 @@ impl fmt::Display for Target {
         );
         write!(
             f,
-            "{verdict:<5}{:<34}{:<38}{goal:<9}{value:>7}{other:>8}",
+            "{verdict:<5}{:<34}{:<38}{goal:<9}{value:>7}{other:>8}{spin:>8}",
             self.section, self.figure
         )
     }
@@ -148,7 +151,8 @@ pub fn judge(rows: &[Row], has_driver: bool) -> Vec<Target> {
             AtLeast(bound) => value >= bound,
             AtMost(bound) => value <= bound,
         };
-        Some(Target { section, figure, goal, value, met, with_tokio_host })
+        let spin = of(&rows, &section, SPIN).filter(|_| matches!(goal, AtLeast(2.0..)));
+        Some(Target { section, figure, goal, value, met, with_tokio_host, spin })
     };
     goals.into_iter().filter_map(judge).collect()
 }
