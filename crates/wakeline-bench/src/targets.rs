@@ -27,7 +27,7 @@ pub struct Target {
     value: f64,
     met: bool,
     with_tokio_host: Option<f64>,
-    /// The same figure for the raw spin, where that is the best that any wait could do.
+    /// The same figure for the raw spin, where the goal is to come close to one.
     spin: Option<f64>,
 }
 

@@ -146,6 +146,17 @@ fn the_oldest_waiter_stays_attended_when_the_armed_one_cancels() {
     });
 }
 
+#[test]
+fn a_waiter_that_races_a_spinner_standing_down_is_still_listened_for() {
+    loom::model(|| {
+        let table = Arc::new(Table::new());
+        let enter = |table: &Arc<Table>| table.enter(1, Resolved, Waker::noop().clone()).unwrap();
+        table.leave(enter(&table).0);
+        race(&table, |table| table.stand_down(), enter);
+        assert_eq!((table.listening.load(Relaxed), table.attend()), (1, None));
+    });
+}
+
 /// A backlog with a driver that loom watches for two threads at once, and a gate that holds ops.
 struct Stream {
     backlog: Backlog<bool>,

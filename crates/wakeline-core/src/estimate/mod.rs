@@ -139,6 +139,10 @@ impl Estimator {
         took: Option<Duration>,
         missed: Option<bool>,
     ) {
+        // A wait that saw nothing must not push out a signature that is known.
+        if took.is_none() && missed.is_none() && self.find(work).is_none() {
+            return;
+        }
         let entry = self.entry(work);
         if let Some(took) = took {
             entry.durations.push(took);

@@ -20,7 +20,7 @@ pub type Foreign = Box<dyn FnOnce(&Raw) -> Result<()> + Send>;
 
 /// One operation. Copies and fills are never empty, and their two regions never overlap.
 #[allow(missing_docs, reason = "the variants say what their fields are")]
-#[allow(clippy::large_enum_variant, reason = "a box would cost each launch an allocation")]
+
 pub enum Command {
     /// Copies from the host to the device.
     Write { from: Region, to: Region },
@@ -38,9 +38,9 @@ pub enum Command {
         rows: usize,
     },
     /// Repeats `pattern`, whose length divides the region's offset and length.
-    Fill { to: Region, pattern: Box<[u8]> },
-    /// Runs a kernel.
-    Launch(Launch),
+    Fill { to: Region, pattern: Arc<[u8]> },
+    /// Runs a kernel. One allocation costs less than moving it whole at each step to the driver.
+    Launch(Box<Launch>),
     /// Notes the time.
     Stamp(Stamp),
     /// Lets the code at `site` queue work on these buffers. The queue takes the closure.
@@ -132,7 +132,42 @@ impl Launch {
     }
 }
 
+/// What has to outlive a command's execution.
+#[derive(Clone, Default)]
+pub(crate) struct Held {
+    blocks: SmallVec<[Arc<Block>; 3]>,
+    kernel: Option<Arc<Entry>>,
+    pattern: Option<Arc<[u8]>>,
+}
+
 impl Command {
+    /// Frees the rest now, while it is in the cache, and not on the way to a waiter.
+    pub(crate) fn into_held(self) -> Held {
+        let mut held = Held::default();
+        let block = |arg| match arg {
+            Argument::Buffer { region, .. } => region.map(|region| region.block),
+            Argument::Scalar { .. } => None,
+        };
+        match self {
+            Self::Write { from, to }
+            | Self::Read { from, to }
+            | Self::Copy { from, to }
+            | Self::Copy2d { from, to, .. } => held.blocks.extend([from.block, to.block]),
+            Self::Fill { to, pattern } => {
+                held.blocks.push(to.block);
+                held.pattern = Some(pattern);
+            }
+            Self::Launch(launch) => {
+                held.kernel = Some(launch.kernel);
+                held.blocks.extend(launch.args.into_iter().filter_map(block));
+            }
+            Self::Foreign { buffers, .. } => {
+                held.blocks.extend(buffers.into_iter().filter_map(block))
+            }
+            Self::Stamp(_) => {}
+        }
+        held
+    }
     /// Fails if any memory that the command names could not be allocated.
     pub(crate) fn check_allocated(&self) -> Result<()> {
         let check = |region: &Region| region.block.memory().map(drop);

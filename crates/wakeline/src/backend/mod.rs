@@ -7,7 +7,7 @@
 //! the runtime promises that:
 //! - no method is called, and no object dropped, on a thread that is ringing a [`Bell`];
 //! - objects are dropped, and calls that may block are made, only on its workers;
-//! - a command and all that it names stay alive until a query has passed its value.
+//! - a command's memory, kernel and pattern stay alive until a query has passed its value.
 //!
 //! An error of kind [`DeviceLost`](crate::ErrorKind::DeviceLost) fails the device, from any call.
 //!
@@ -21,6 +21,7 @@ mod opencl;
 use std::any::Any;
 use std::sync::Arc;
 
+pub(crate) use command::Held;
 pub use command::{Argument, Command, Foreign, Launch, Region, Stamp, Type};
 use wakeline_core::Port;
 
@@ -55,8 +56,8 @@ pub trait Queue: Port<Error = Error> + Send + Sync {
     /// was queued; a command that fails halfway gives `Ok`, and its fault to the next query.
     ///
     /// # Safety
-    /// The command has been validated, and outlives its execution. Nothing else writes what it
-    /// reads, or uses what it writes, until then.
+    /// The command has been validated, and its memory, kernel and pattern outlive its execution.
+    /// Nothing else writes what it reads, or uses what it writes, until then.
     unsafe fn submit(&self, value: u64, command: &mut Command) -> Result<()>;
 
     /// Makes the counter reach `value` once all that is queued is done. Only values up to the last

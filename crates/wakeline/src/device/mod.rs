@@ -16,7 +16,7 @@ pub(crate) use selector::default_plan;
 use self::core::Core;
 use crate::event::{Extra, Task};
 use crate::fork::Local;
-use crate::reactor::{Host, Owner};
+use crate::reactor::{Host, Link, Owner};
 use crate::role::Stall;
 use crate::{
     Buffer, Element, Error, Event, HostBuffer, MemoryUsage, Program, RawDevice, Result, Source,
@@ -120,7 +120,9 @@ impl Device {
 
     /// How its waits have gone. All zeros in a forked child.
     pub fn stats(&self) -> Stats {
-        self.0.get().map(|core| core.pacer.stats()).unwrap_or_default()
+        let Ok(core) = self.0.get() else { return Stats::default() };
+        core.live_streams().iter().flat_map(|stream| &stream.counter.link).for_each(Link::book);
+        core.pacer.stats()
     }
 
     /// A new stream.

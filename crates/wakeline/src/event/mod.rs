@@ -43,7 +43,7 @@ pub struct Event {
     hints: Hints,
     waiting: Local<Waiting>,
     /// Set once this future has been ready, so that polling it again counts no second wait.
-    report: Option<Report>,
+    ended: bool,
 }
 
 #[derive(Clone)]
@@ -58,7 +58,7 @@ impl Event {
     pub(crate) fn new(point: Point, total: Signature) -> Self {
         let hints = Hints { total, ..Hints::default() };
         let waiting = Local::new(Waiting::default());
-        Self { point, extra: Extra::None, hints, waiting, report: None }
+        Self { point, extra: Extra::None, hints, waiting, ended: false }
     }
 
     /// An event of a counter that the host signals.
@@ -162,7 +162,24 @@ impl Event {
     /// # Errors
     /// The work has failed.
     pub async fn report(mut self) -> Result<Report> {
-        (&mut self).await.map(|()| self.report.unwrap_or_default())
+        std::future::poll_fn(|cx| self.poll_report(cx)).await
+    }
+
+    #[inline]
+    fn poll_report(&mut self, cx: &Context<'_>) -> Poll<Result<Report>> {
+        self.point.counter.process.check()?;
+        let mut report = Report::default();
+        if !self.ended {
+            if self.is_stalled() {
+                let why =
+                    "this wait would deadlock: the work is queued behind the closure that waits";
+                return Poll::Ready(Err(Error::new(ErrorKind::Deadlock, why)));
+            }
+            report = ready!(self.waiting.poll(&self.point, &self.hints, cx.waker()));
+            self.ended = true;
+        }
+        let status = self.point.status(Until::Resolved).expect("a wait ends only once resolved");
+        Poll::Ready(status.map(|()| report))
     }
 
     fn is_stalled(&self) -> bool {
@@ -175,17 +192,7 @@ impl Future for Event {
     type Output = Result<()>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
-        let this = self.get_mut();
-        this.point.counter.process.check()?;
-        if this.report.is_none() {
-            if this.is_stalled() {
-                let why =
-                    "this wait would deadlock: the work is queued behind the closure that waits";
-                return Poll::Ready(Err(Error::new(ErrorKind::Deadlock, why)));
-            }
-            this.report = Some(ready!(this.waiting.poll(&this.point, &this.hints, cx.waker())));
-        }
-        Poll::Ready(this.point.status(Until::Resolved).expect("a wait ends only once resolved"))
+        self.get_mut().poll_report(cx).map_ok(drop)
     }
 }
 

@@ -130,7 +130,7 @@ impl<P: Port<Error: fmt::Display> + Send + Sync + 'static> Watch<P> {
     /// How its waits have gone. All zeros in a forked child.
     pub fn stats(&self) -> Stats {
         let link = self.0.get().ok().and_then(|(counter, _)| counter.link.as_ref());
-        link.map(|link| link.pacer.stats()).unwrap_or_default()
+        link.inspect(|link| link.book()).map(|link| link.pacer.stats()).unwrap_or_default()
     }
 }
 

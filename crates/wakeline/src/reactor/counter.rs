@@ -24,6 +24,9 @@ pub(crate) trait Source: Any + Send + Sync {
     /// outcome of some of that hangs on a point of another counter, stops there and gives it.
     fn settle(&self, counter: &Counter, limit: u64) -> Option<Point>;
 
+    /// Goes through the motions of `settle` with no effect, to bring its code and data into the cache.
+    fn rehearse(&self) {}
+
     /// Has the counter's bell rung at `value`. False if that cannot be arranged.
     fn notify(&self, value: u64) -> bool;
 

@@ -51,6 +51,14 @@ impl Stats {
     }
 }
 
+/// A wait that has ended.
+pub(super) struct Ended {
+    pub report: Report,
+    /// The wait itself, if its work succeeded.
+    pub lesson: Option<Wait>,
+    pub finish: Option<Time>,
+}
+
 pub(crate) struct Pacer {
     pub plan: WaitPlan,
     state: Mutex<(Estimator, Stats)>,
@@ -69,12 +77,11 @@ impl Pacer {
         Wait::new(&self.plan, work, now, &self.state.lock().0)
     }
 
-    /// Books a wait that has ended. One that succeeded has a `lesson`: itself and when it finished.
-    pub(super) fn end(&self, report: &Report, lesson: Option<(&Wait, Option<Time>)>) {
+    pub(super) fn book(&self, ended: &Ended) {
         let (estimator, stats) = &mut *self.state.lock();
-        stats.add(report);
-        if let Some((wait, finish)) = lesson {
-            wait.learn(finish, estimator);
+        stats.add(&ended.report);
+        if let Some(wait) = &ended.lesson {
+            wait.learn(ended.finish, estimator);
         }
     }
 }
@@ -92,6 +99,7 @@ pub(super) struct Anchor {
     rung: (u64, Time),
     /// The last wait found its work already done when its sleep ended.
     pub overslept: bool,
+    pub unbooked: Option<Ended>,
 }
 
 impl Anchor {
@@ -117,8 +125,8 @@ impl Anchor {
     ) -> Option<Time> {
         let finish = if self.rung.0 == value { Some(self.rung.1) } else { watched.then_some(now) };
         if value > self.value {
-            let (time, exact) = (finish.unwrap_or(now), finish.is_some());
-            *self = Self { value, total, time, exact, ..*self };
+            (self.value, self.total, self.time, self.exact) =
+                (value, total, finish.unwrap_or(now), finish.is_some());
         }
         finish
     }
@@ -128,6 +136,12 @@ impl Link {
     /// Notes that the queue, idle at `value`, gets new work `now`.
     pub fn restart(&self, value: u64, total: Signature, now: Time) {
         let mut anchor = self.anchor.lock();
-        *anchor = Anchor { value, total, time: now, exact: true, ..*anchor };
+        (anchor.value, anchor.total, anchor.time, anchor.exact) = (value, total, now, true);
+    }
+
+    /// Brings the pacer up to date with this counter's waits.
+    pub fn book(&self) {
+        let unbooked = self.anchor.lock().unbooked.take();
+        unbooked.inspect(|ended| self.pacer.book(ended));
     }
 }

@@ -45,8 +45,12 @@ struct State {
 impl Counter {
     /// The bell that the counter's source rings.
     pub fn bell(self: &Arc<Self>) -> Bell {
-        let counter = Arc::downgrade(self);
+        let (counter, listening) = (Arc::downgrade(self), self.waiters.listening.clone());
         Bell::new(move |value| {
+            // A spinner is about to need the counter's cache lines and locks.
+            if listening.load(Relaxed) == 0 {
+                return;
+            }
             Role::Callback.during(|| {
                 if let Some(counter) = counter.upgrade() {
                     counter.ring(value);

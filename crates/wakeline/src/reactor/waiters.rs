@@ -12,6 +12,7 @@
 //! to arrange a visit. Methods hand wakers back, to be woken or dropped after the lock.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::task::Waker;
 
@@ -40,6 +41,8 @@ pub(crate) struct Waiters<E> {
     retired: AtomicU64,
     succeeds_through: AtomicU64,
     known_through: AtomicU64,
+    /// 0 while nobody relies on a notification, so that one can be ignored without touching the rest.
+    pub listening: Arc<AtomicU64>,
     table: Mutex<Table<E>>,
 }
 
@@ -92,6 +95,7 @@ impl<E: Clone> Waiters<E> {
             retired: AtomicU64::new(0),
             succeeds_through: AtomicU64::new(u64::MAX),
             known_through: AtomicU64::new(u64::MAX),
+            listening: Arc::new(AtomicU64::new(0)),
             table: Mutex::new(table),
         }
     }
@@ -145,6 +149,7 @@ impl<E: Clone> Waiters<E> {
         table.entered += 1;
         let key = (value, table.entered);
         table.wakers.insert(key, waker);
+        self.listening.store(1, Relaxed);
         let wanted = table.wakers.len() <= FEW || table.oldest() == Some(value);
         Ok((key, wanted && table.arm(value)))
     }
@@ -152,6 +157,15 @@ impl<E: Clone> Waiters<E> {
     /// Removes a waiter. Its notification stays armed, and attends to those behind it.
     pub fn leave(&self, key: Key) -> Option<Waker> {
         self.table.lock().wakers.remove(&key)
+    }
+
+    /// If nobody waits, forgets the notifications that are armed. The next waiter arms its own.
+    pub fn stand_down(&self) {
+        let mut table = self.table.lock();
+        if table.wakers.is_empty() {
+            table.armed.clear();
+            self.listening.store(0, Relaxed);
+        }
     }
 
     /// Raises `retired`, and takes up to `most` of the waiters that it has passed.

@@ -7,10 +7,12 @@ use std::task::{Poll, Waker};
 use wakeline_core::{Ending, Report, Signature, SpinBudget, Step, Time, Wait};
 
 use super::counter::{Link, Point, Source, Waiter};
+use super::pace::{Anchor, Ended};
 use super::timers::{Timer, TimerKey, Timers};
 use super::waiters::Until::Resolved;
 use super::{now, word};
 use crate::role::may_call_driver;
+use crate::sync::Mutex;
 
 /// All `auto` waits of the process together spin at most one core.
 static BUDGET: SpinBudget = SpinBudget::new();
@@ -95,13 +97,21 @@ impl Waiting {
         }
         let machine = self.machine.get_or_insert_with(|| {
             self.backstops = link.visits.backstop_queries.load(Relaxed);
+            link.book();
             let mut work = link.anchor.lock().work(hints.total);
             work.signature = work.signature + Signature::of(&[hints.key, hints.rows]);
             work.rows = hints.rows;
             link.pacer.begin(work, time)
         });
+        let was = machine.report().ending;
         match (machine.step(time, false, &BUDGET), source) {
             (Step::Spin(until), Some(source)) => {
+                if was != Ending::Spin {
+                    point.counter.waiters.stand_down();
+                }
+                if was != Ending::Immediate {
+                    rehearse(point, link, &*source, hints, time);
+                }
                 if let Some(seen) = spin(point, &*source, until) {
                     return Poll::Ready(self.end(point, link, hints, seen));
                 }
@@ -131,6 +141,27 @@ impl Waiting {
     }
 
     fn end(&mut self, point: &Point, link: &Link, hints: &Hints, now: Time) -> Report {
+        let (report, earlier) = self.close(point, link, &link.anchor, hints, now);
+        earlier.inspect(|ended| link.pacer.book(ended));
+        if link.source.strong_count() == 0 {
+            // The stream has gone, so `stats` would not find it.
+            link.book();
+        }
+        tracing::trace!(value = point.value, ?report, "wait");
+        report
+    }
+
+    /// The waiter is in a hurry, so its wait is left in `anchor` to be booked during the next one's
+    /// work. Gives the wait that was still there, if any.
+    #[inline(never)]
+    fn close(
+        &mut self,
+        point: &Point,
+        link: &Link,
+        anchor: &Mutex<Anchor>,
+        hints: &Hints,
+        now: Time,
+    ) -> (Report, Option<Ended>) {
         let mut report = Report::default();
         if let Some(machine) = &mut self.machine {
             machine.step(now, true, &BUDGET);
@@ -138,17 +169,22 @@ impl Waiting {
             let visits = link.visits.backstop_queries.load(Relaxed).wrapping_sub(self.backstops);
             report.backstop_queries = report.backstop_queries.saturating_add(visits);
         }
-        let watched = report.ending == Ending::Spin;
-        let mut anchor = link.anchor.lock();
+        let mut anchor = anchor.lock();
         anchor.overslept = report.ending == Ending::Sleep;
-        let finish = anchor.finished(point.value, hints.total, now, watched);
-        drop(anchor);
-        let succeeded = self.machine.as_ref().filter(|_| point.outcome(Resolved) == Some(true));
-        link.pacer.end(&report, succeeded.map(|machine| (machine, finish)));
-        tracing::trace!(value = point.value, ?report, "wait");
-        self.machine = None;
-        report
+        let finish = anchor.finished(point.value, hints.total, now, report.ending == Ending::Spin);
+        let lesson = self.machine.take().filter(|_| point.outcome(Resolved) == Some(true));
+        (report, anchor.unbooked.replace(Ended { report, lesson, finish }))
     }
+}
+
+/// Goes through the motions of finishing, with no effect. A long wait leaves that code and data cold,
+/// and fetching them after the finish would take longer than all the rest of the way out.
+fn rehearse(point: &Point, link: &Link, source: &dyn Source, hints: &Hints, now: Time) {
+    source.rehearse();
+    let mut stand_in = Waiting::default();
+    stand_in.machine = Some(Wait::parked(now));
+    std::hint::black_box(stand_in.close(point, link, &Mutex::default(), hints, now));
+    drop(link.anchor.lock());
 }
 
 /// False if the source's word shows that a query would be in vain.

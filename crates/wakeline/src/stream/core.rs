@@ -12,7 +12,7 @@ use wakeline_core::{Bell, Time};
 
 use super::backlog::{Backlog, Cost, Limits, Route};
 use super::op::{Action, Need, Op};
-use crate::backend::{Command, Queue};
+use crate::backend::{Held, Queue};
 use crate::buffer::{Access, Span};
 use crate::device::unique_id;
 use crate::reactor::{Counter, Link, Owner, Point, Until, Waiter, now};
@@ -67,7 +67,7 @@ pub(super) struct Flight {
 pub(super) struct InFlight {
     pub value: u64,
     pub staged: usize,
-    pub _command: Command,
+    pub held: Held,
 }
 
 impl Core {

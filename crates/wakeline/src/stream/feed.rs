@@ -21,7 +21,6 @@ const RECORD_EVERY: (u64, usize) = (256, 16 << 20);
 /// The most staged bytes in the driver. Beyond it, and the queue's depth, work stays in the backlog.
 const MOST_STAGED: usize = 256 << 20;
 
-#[allow(clippy::large_enum_variant, reason = "it is only ever returned")]
 enum Fed {
     /// With the bytes of the operation, if it was one.
     Done(Option<usize>),
@@ -146,7 +145,7 @@ impl Core {
         let queue = self
             .queue_for(value)
             .filter(|_| self.counter.outcome(value, Until::Resolved).is_none());
-        let command = match (op.action, queue) {
+        let held = match (op.action, queue) {
             (Action::Driver(mut command), Some(queue)) => {
                 let allocated = command.check_allocated();
                 // SAFETY: the call validated the command. Its needs are met, which orders it after
@@ -157,7 +156,7 @@ impl Core {
                     self.discard(Action::Driver(command));
                     return Fed::Refused(value, bytes, error);
                 }
-                Some(command)
+                Some(command.into_held())
             }
             (action, _) => {
                 self.discard(action);
@@ -167,8 +166,8 @@ impl Core {
         tracing::trace!(stream = self.id, value, "submit");
         let mut flight = self.flight.lock();
         flight.submitted = value;
-        if let Some(command) = command {
-            flight.commands.push_back(InFlight { value, staged: bytes, _command: command });
+        if let Some(held) = held {
+            flight.commands.push_back(InFlight { value, staged: bytes, held });
             flight.staged += bytes;
             flight.staged_unrecorded += bytes;
         }

@@ -104,13 +104,13 @@ impl Stream {
         args.check_params(&kernel.entry.info)?;
         let launch = grid.resolve(&kernel.entry.info)?.map(|(blocks, block)| {
             let kernel = Arc::clone(&kernel.entry);
-            Command::Launch(Launch {
+            Command::Launch(Box::new(Launch {
                 kernel,
                 blocks,
                 block,
                 shared: grid.shared,
                 args: args.values,
-            })
+            }))
         });
         self.queue(launch, &args.uses)
     }

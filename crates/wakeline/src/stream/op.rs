@@ -27,7 +27,6 @@ impl Need {
     }
 }
 
-#[allow(clippy::large_enum_variant, reason = "a box would cost each launch an allocation")]
 pub(super) enum Action {
     /// Empty work, a wait, or the remains of an operation: it only keeps its place.
     Nothing,

@@ -10,7 +10,7 @@ use wakeline_core::Line;
 use super::core::Core;
 use super::feed::dependency;
 use super::op::Need;
-use crate::reactor::{Counter, Point, Source, Until};
+use crate::reactor::{Counter, Link, Point, Source, Until};
 use crate::role::Role;
 use crate::unwind::contain;
 
@@ -18,13 +18,21 @@ impl Source for Core {
     fn settle(&self, _: &Counter, limit: u64) -> Option<Point> {
         let progress = self.queue.get()?.query();
         let Some((from, error)) = progress.fault else {
-            return self.publish(progress.reached.min(limit));
+            let news = progress.reached > self.counter.retired();
+            return news.then(|| self.publish(progress.reached.min(limit)))?;
         };
         self.fail(from, &error);
         // Before the device fails, so that the work before the fault stays good.
         let unsettled = self.publish(progress.reached.min(limit));
         self.device.core().note(&error);
         unsettled
+    }
+
+    fn rehearse(&self) {
+        let held = self.flight.lock().commands.front().map(|first| first.held.clone());
+        drop(held);
+
+        self.publish(0);
     }
 
     fn notify(&self, value: u64) -> bool {
@@ -49,9 +57,6 @@ impl Source for Core {
 impl Core {
     /// Publishes that the driver has reached `reached`, as far as the outcome is known.
     fn publish(&self, reached: u64) -> Option<Point> {
-        if reached <= self.counter.retired() {
-            return None;
-        }
         let mut flight = self.flight.lock();
         // A command can finish before the thread that submitted it has put it in the list.
         let mut reached = reached.min(flight.submitted);
@@ -147,6 +152,7 @@ impl Wake for Sweep {
 impl Drop for Core {
     fn drop(&mut self) {
         let (device, counter) = (self.device.clone(), self.counter.clone());
+        counter.link.iter().for_each(Link::book);
         device.core().streams.lock().remove(self.slot);
         let (queue, mut commands) =
             (self.queue.take(), std::mem::take(&mut self.flight.lock().commands));

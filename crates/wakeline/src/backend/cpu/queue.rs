@@ -1,6 +1,7 @@
 //! A CPU stream: a list of work, which has a thread while it is not empty.
 
 use std::collections::VecDeque;
+use std::num::NonZeroU32;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
@@ -24,7 +25,7 @@ const LINGER: Duration = Duration::from_micros(30);
 enum Work {
     Nothing,
     Copy { from: (Bytes, usize), to: (Bytes, usize), width: usize, rows: usize },
-    Fill(Bytes, Box<[u8]>),
+    Fill(Bytes, Arc<[u8]>),
     Launch(Arc<Job>),
     Stamp(Stamp),
     Foreign(Raw, Option<Foreign>),
@@ -93,6 +94,7 @@ impl Shared {
         while let Some((value, mut work)) = self.next() {
             if let Err(error) = self.run(&mut work) {
                 _ = self.fault.set((value, error));
+                self.reached.fail(NonZeroU32::MIN);
             }
             self.advance(value);
             contain(|| drop(work));
@@ -162,7 +164,8 @@ impl Port for CpuQueue {
 
     fn query(&self) -> Progress<Error> {
         let progress = Progress::at(self.0.reached.load());
-        match self.0.fault.get() {
+        // The line tells whether to look, which saves a spinner a second cache miss.
+        match self.0.reached.error().and_then(|_| self.0.fault.get()) {
             Some((value, error)) => progress.failed_from(*value, error.clone()),
             None => progress,
         }
@@ -200,7 +203,7 @@ impl Queue for CpuQueue {
                 let (from, to) = (((&*from).into(), *from_pitch), ((&*to).into(), *to_pitch));
                 Work::Copy { from, to, width: *width, rows: *rows }
             }
-            Command::Fill { to, pattern } => Work::Fill((&*to).into(), std::mem::take(pattern)),
+            Command::Fill { to, pattern } => Work::Fill((&*to).into(), pattern.clone()),
             Command::Launch(launch) => Work::Launch(Job::new(launch)),
             Command::Stamp(stamp) => Work::Stamp(stamp.clone()),
             Command::Foreign { buffers, closure, .. } => {

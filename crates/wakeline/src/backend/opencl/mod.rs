@@ -34,7 +34,7 @@ struct Context {
     max_block: [usize; 3],
     local_memory: usize,
     max_buffer: usize,
-    depth: usize,
+    kind: DeviceKind,
 }
 
 // SAFETY: OpenCL's objects may be used from any thread. Kernels, the exception, have a lock.
@@ -142,9 +142,7 @@ fn open(
         max_block: [0, 1, 2].map(|side| sides.get(side).copied().unwrap_or(1)),
         max_buffer: size(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE)?,
         local_memory: size(device, CL_DEVICE_LOCAL_MEM_SIZE)?,
-        // OpenCL states no depth. A GPU's ring is known to block at about 1,000 commands, while a
-        // driver on the CPU keeps a plain list.
-        depth: if kind == DeviceKind::Cpu { 16_384 } else { 512 },
+        kind,
     }))))
 }
 
@@ -159,7 +157,9 @@ impl Backend for OpenCl {
     }
 
     fn depth(&self) -> usize {
-        self.0.depth
+        // OpenCL states no depth. A GPU's ring is known to block at about 1,000 commands, while a
+        // driver on the CPU keeps a plain list.
+        if self.0.kind == DeviceKind::Cpu { 16_384 } else { 512 }
     }
 
     fn alloc(&self, place: Place, bytes: usize) -> Result<Box<dyn Memory>> {

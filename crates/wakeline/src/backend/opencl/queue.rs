@@ -13,18 +13,22 @@ use cl3::command_queue::{
 };
 use cl3::error_codes::error_text;
 use cl3::event::*;
-use wakeline_core::{Bell, Port, Progress};
+use wakeline_core::{Bell, Line, Port, Progress, Time};
 
 use super::Context;
 use super::command::Encoder;
 use super::handle::{Call, Owned};
 use crate::backend::{Command, Fence, Queue, Stamp};
+use crate::reactor::now;
 use crate::sync::Mutex;
-use crate::{Error, ErrorKind, Result};
+use crate::{DeviceKind, Error, ErrorKind, Result};
 
 /// So many finished calls may wait for the next submission to release them, which keeps that off
 /// the path from a completion to its waiter.
 const MOST_SPENT: usize = 16;
+
+/// A driver on the CPU runs callbacks promptly, so a call that has one is queried only this often.
+const TRUST: Duration = Duration::from_micros(20);
 
 pub(super) struct ClQueue {
     /// Held across queries, but never where the driver may run a callback.
@@ -38,6 +42,13 @@ struct State {
     calls: VecDeque<Queued>,
     /// How many of `calls` have finished.
     spent: usize,
+    /// How many calls have been released. With its place in `calls`, this numbers a call from 1.
+    released: u64,
+    /// The number of the last call whose callback has told of its success. That is as good as a
+    /// query and a wait, and spares a spinner from contending with the driver for the event.
+    heard: Arc<Line>,
+    /// Until this time, the callback of the call with this number is left to tell of it.
+    trusted: (u64, Time),
     reached: u64,
     fault: Option<(u64, Error)>,
 }
@@ -62,6 +73,7 @@ impl State {
     }
 
     fn release_spent(&mut self) {
+        self.released += self.spent as u64;
         self.calls.drain(..std::mem::take(&mut self.spent));
         self.calls.shrink_to(self.calls.len().max(512) * 2);
     }
@@ -76,17 +88,36 @@ impl State {
         });
     }
 
+    fn number(&self, place: usize) -> u64 {
+        self.released + place as u64 + 1
+    }
+
+    fn place_of(&self, value: u64) -> usize {
+        self.calls.partition_point(|call| call.value < value)
+    }
+
     /// A reference to the event that stands for `value`, unless it has been reached.
     fn event_for(&self, value: u64) -> Result<Option<Owned>> {
-        let call = self.calls.get(self.calls.partition_point(|call| call.value < value));
+        let call = self.calls.get(self.place_of(value));
         call.filter(|_| self.reached < value).map(|call| call.event.share_event()).transpose()
     }
 
     /// Moves past the calls that have finished well. Any error is fatal: what a context does after
     /// a command has failed is up to the driver.
     fn advance(&mut self) -> Result<()> {
-        let (mut finished, mut failure) = (self.spent, None);
+        let (mut finished, mut failure, heard) = (self.spent, None, self.heard.load());
         while let Some(call) = self.calls.get(finished) {
+            if self.number(finished) == heard {
+                finished += 1;
+                continue;
+            }
+            if self.number(finished) == self.trusted.0 && heard < self.trusted.0 {
+                let now = now();
+                if now < self.trusted.1 {
+                    break;
+                }
+                self.trusted.1 = now + TRUST;
+            }
             let status = get_event_info(call.event.raw(), CL_EVENT_COMMAND_EXECUTION_STATUS);
             match status.call("clGetEventInfo").map(i32::from) {
                 Ok(CL_COMPLETE) => finished += 1,
@@ -107,8 +138,10 @@ impl State {
         }
         if finished > self.spent {
             let last = &self.calls[finished - 1];
-            // Seeing the status does not make the results visible, but this does, without blocking.
-            wait_for_events(&[last.event.raw()]).call("clWaitForEvents")?;
+            if self.number(finished - 1) != heard {
+                // Seeing the status does not make the results visible, but this does, without blocking.
+                wait_for_events(&[last.event.raw()]).call("clWaitForEvents")?;
+            }
             self.reached = last.value;
             for Queued { event, stamp, .. } in self.calls.range(self.spent..finished) {
                 let time = |stamp| {
@@ -156,22 +189,34 @@ impl ClQueue {
 }
 
 /// A request for a notification, which the driver holds as a pointer.
-type Request = Box<Option<(u64, Bell)>>;
+type Request = Box<Option<Wanted>>;
+
+struct Wanted {
+    value: u64,
+    bell: Bell,
+    /// The call's number, and where to store it if the call succeeds.
+    heard: (u64, Arc<Line>),
+}
 
 /// Boxes for reuse, so that waiting allocates nothing. Never held across a driver call.
 static SPARE_REQUESTS: Mutex<Vec<Request>> = Mutex::new(Vec::new());
 const MOST_SPARE: usize = 256;
 
-extern "C" fn on_completion(_: *mut c_void, _: i32, request: *mut c_void) {
+extern "C" fn on_completion(_: *mut c_void, status: i32, request: *mut c_void) {
     // SAFETY: this is the box that `notify` leaked, and a callback runs at most once.
     let mut request: Request = unsafe { Box::from_raw(request.cast()) };
     let due = request.take();
+    if let Some(Wanted { heard: (number, line), .. }) =
+        due.as_ref().filter(|_| status == CL_COMPLETE)
+    {
+        line.store(*number);
+    }
     let mut spare = SPARE_REQUESTS.lock();
     if spare.len() < MOST_SPARE {
         spare.push(request);
     }
     drop(spare);
-    due.inspect(|(value, bell)| bell.ring(*value));
+    due.inspect(|due| due.bell.ring(due.value));
 }
 
 impl Port for ClQueue {
@@ -191,13 +236,19 @@ impl Port for ClQueue {
     }
 
     fn notify(&self, value: u64, bell: &Bell) -> bool {
-        let Ok(event) = self.state.lock().event_for(value) else { return false };
+        let mut state = self.state.lock();
+        let Ok(event) = state.event_for(value) else { return false };
+        let heard = (state.number(state.place_of(value)), state.heard.clone());
+        if self.context.kind == DeviceKind::Cpu {
+            state.trusted = (heard.0, Time::ZERO);
+        }
+        drop(state);
         let Some(event) = event else {
             bell.ring(value);
             return true;
         };
         let mut request = SPARE_REQUESTS.lock().pop().unwrap_or_default();
-        *request = Some((value, bell.clone()));
+        *request = Some(Wanted { value, bell: bell.clone(), heard });
         let request = Box::into_raw(request);
         let armed =
             set_event_callback(event.raw(), CL_COMPLETE, on_completion, request.cast()).is_ok();
