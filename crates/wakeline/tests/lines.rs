@@ -2,11 +2,14 @@
 
 use std::num::NonZeroU32;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, mpsc};
+use std::task::{Context, Wake, Waker};
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
-use wakeline::{Bell, Device, ErrorKind, Event, Line, Port, Progress, WaitPlan, Watch, block_on};
+use wakeline::{
+    Bell, Device, Ending, ErrorKind, Event, Line, Port, Progress, WaitPlan, Watch, block_on,
+};
 
 fn watched(start: u64) -> (Arc<Line>, Watch<Arc<Line>>) {
     let line = Arc::new(Line::new(start));
@@ -82,7 +85,7 @@ fn a_port_that_notifies_is_not_polled_and_a_lost_notification_is_caught() {
     let watch = Watch::with_plan(Engine::default(), WaitPlan::block()).unwrap();
     let mut report = Box::pin(watch.at(1).report());
     assert!((&mut report).now_or_never().is_none());
-    let started = std::time::Instant::now();
+    let started = Instant::now();
     while watch.port().queries.load(SeqCst) < 4 {
         std::thread::sleep(Duration::from_millis(5));
     }
@@ -101,4 +104,70 @@ fn a_port_that_panics_fails_its_waiters() {
     let watch = Watch::with_plan(Engine::default(), WaitPlan::block()).unwrap();
     watch.port().reached.store(13, SeqCst);
     assert_eq!(resolves(&watch.at(20)).unwrap_err().kind(), ErrorKind::Panic);
+}
+
+#[test]
+fn a_predicted_sleep_on_a_bare_line_is_ended_by_a_refresh() {
+    struct Tell(mpsc::Sender<std::thread::ThreadId>);
+    impl Wake for Tell {
+        fn wake(self: Arc<Self>) {
+            _ = self.0.send(std::thread::current().id());
+        }
+    }
+    let ((line, watch), (sender, woken)) = (watched(0), mpsc::channel());
+    let waker = Waker::from(Arc::new(Tell(sender)));
+    let mut ended_by_refresh = false;
+    // Two jobs in three teach a duration, and the third ends at once. Noise only delays the lesson.
+    for job in 1..=30_000 {
+        let mut report = Box::pin(watch.at(job).report());
+        if job % 3 > 0 {
+            let (line, end) = (line.clone(), Instant::now() + Duration::from_millis(1));
+            std::thread::spawn(move || (while Instant::now() < end {}, line.store(job)));
+            block_on(report).unwrap();
+            continue;
+        }
+        assert!(report.poll_unpin(&mut Context::from_waker(&waker)).is_pending());
+        line.store(job);
+        watch.refresh();
+        let by_us = woken.try_iter().filter(|id| *id == std::thread::current().id()).count() > 0;
+        ended_by_refresh = block_on(report).unwrap().ending == Ending::Sleep && by_us;
+        if ended_by_refresh {
+            break;
+        }
+    }
+    assert!(ended_by_refresh);
+}
+
+#[test]
+fn a_port_is_not_dropped_on_the_thread_that_rings() {
+    struct Reporting(Arc<Engine>, mpsc::Sender<std::thread::ThreadId>);
+    impl Port for Reporting {
+        type Error = String;
+        fn query(&self) -> Progress<String> {
+            self.0.query()
+        }
+        fn notify(&self, value: u64, bell: &Bell) -> bool {
+            self.0.notify(value, bell)
+        }
+    }
+    impl Drop for Reporting {
+        fn drop(&mut self) {
+            _ = self.1.send(std::thread::current().id());
+        }
+    }
+    struct Cancel(Mutex<Option<Event>>);
+    impl Wake for Cancel {
+        fn wake(self: Arc<Self>) {
+            self.0.lock().unwrap().take();
+        }
+    }
+    let (engine, (sender, dropped)) = (Arc::new(Engine::default()), mpsc::channel());
+    let mut event =
+        Watch::with_plan(Reporting(engine.clone(), sender), WaitPlan::block()).unwrap().at(1);
+    let cancel = Arc::new(Cancel(Mutex::new(None)));
+    assert!(event.poll_unpin(&mut Context::from_waker(&cancel.clone().into())).is_pending());
+    *cancel.0.lock().unwrap() = Some(event);
+    let bell = engine.bell.lock().unwrap().take().unwrap();
+    bell.ring(1);
+    assert_ne!(dropped.recv_timeout(Duration::from_secs(60)).unwrap(), std::thread::current().id());
 }

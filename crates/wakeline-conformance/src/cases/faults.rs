@@ -15,7 +15,10 @@ cases! {
         a_refused_launch_leaves_the_device_usable,
         a_failed_allocation_queue_or_free_leaves_the_device_usable,
     ],
-    Backend("opencl") => [a_command_that_ends_abnormally_fails_the_device],
+    Backend("opencl") => [
+        a_command_that_ends_abnormally_fails_the_device,
+        a_notification_armed_after_a_failure_does_not_hide_it,
+    ],
 }
 
 const CAUSE: &[&str] = &["planted fault"];
@@ -139,5 +142,18 @@ fn a_command_that_ends_abnormally_fails_the_device(cx: &Context) -> Outcome {
     eventually("the waiter is woken", || woken.get() > 0);
     fails(block_on(event), DeviceLost, &["abnormally"]);
     eventually("the whole device has failed", || device.stream().is_err());
+    Ok(())
+}
+
+/// PoCL passes success to a callback that is set on an event that has already failed.
+fn a_notification_armed_after_a_failure_does_not_hide_it(cx: &Context) -> Outcome {
+    let (_device, stream) = cx.open_with(|builder| builder.wait(WaitPlan::block()))?;
+    let Latch::OpenCl(user_event) = Latch::hold(&stream)? else { unreachable!("it is OpenCL") };
+    let event = stream.record();
+    let user_event = std::ptr::with_exposed_provenance_mut(user_event);
+    cl3::event::set_user_event_status(user_event, -1).expect("a failed status");
+    // This arms a notification with no query before it.
+    drop(stream);
+    fails(block_on(event), DeviceLost, &["abnormally"]);
     Ok(())
 }

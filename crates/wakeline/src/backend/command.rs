@@ -20,7 +20,6 @@ pub type Foreign = Box<dyn FnOnce(&Raw) -> Result<()> + Send>;
 
 /// One operation. Copies and fills are never empty, and their two regions never overlap.
 #[allow(missing_docs, reason = "the variants say what their fields are")]
-
 pub enum Command {
     /// Copies from the host to the device.
     Write { from: Region, to: Region },
@@ -62,6 +61,7 @@ impl Region {
     }
 
     /// The allocation, as the back end that made it knows it.
+    #[cfg(feature = "opencl")]
     pub(crate) fn native<M: Any>(&self) -> &M {
         self.memory().as_any().downcast_ref().expect("a stream takes only its own device's memory")
     }

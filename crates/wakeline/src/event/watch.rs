@@ -29,7 +29,8 @@ use crate::{Error, ErrorKind, Event, Result, Stats};
 /// wakeline::block_on(watch.at(2))?;
 /// # Ok::<(), wakeline::Error>(())
 /// ```
-pub struct Watch<P>(Local<(Arc<Counter>, Arc<Watched<P>>)>);
+// The counter is dropped last, and so is always the one to drop the port.
+pub struct Watch<P>(Local<(Arc<Watched<P>>, Arc<Counter>)>);
 
 struct Watched<P> {
     port: P,
@@ -88,18 +89,18 @@ impl<P: Port<Error: fmt::Display> + Send + Sync + 'static> Watch<P> {
         });
         let source: Arc<dyn Source> = watched.clone();
         let mut link = Link::new(Arc::downgrade(&source), Arc::new(Pacer::new(plan)), &reactor);
-        link._kept = Some(source);
+        link.kept = Some(source);
         let counter = Counter::new(Owner::Other, Some(link));
         let bell = counter.bell();
         _ = watched.bell.set(Bell::new(move |value| bell.ring(from_zero(zero, value))));
-        Ok(Self(Local::new((counter, watched))))
+        Ok(Self(Local::new((watched, counter))))
     }
 
     /// The event of the port reaching `value`. Call it when the work has just been queued: its
     /// duration counts from here, and is learnt for each call site and [`key`](Event::key).
     #[track_caller]
     pub fn at(&self, value: u64) -> Event {
-        let (counter, watched) = match self.0.get() {
+        let (watched, counter) = match self.0.get() {
             Ok(inner) => inner,
             Err(error) => return Event::failed(&error),
         };
@@ -117,19 +118,19 @@ impl<P: Port<Error: fmt::Display> + Send + Sync + 'static> Watch<P> {
     /// Queries the port and wakes those whose value it has reached. A thread that has just stored
     /// to a [`Line`] can call this, so that parked waiters need not wait for the next poll.
     pub fn refresh(&self) {
-        if let Ok((counter, _)) = self.0.get() {
+        if let Ok((_, counter)) = self.0.get() {
             counter.refresh();
         }
     }
 
     /// The port.
     pub fn port(&self) -> &P {
-        &self.0.1.port
+        &self.0.0.port
     }
 
     /// How its waits have gone. All zeros in a forked child.
     pub fn stats(&self) -> Stats {
-        let link = self.0.get().ok().and_then(|(counter, _)| counter.link.as_ref());
+        let link = self.0.get().ok().and_then(|(_, counter)| counter.link.as_ref());
         link.inspect(|link| link.book()).map(|link| link.pacer.stats()).unwrap_or_default()
     }
 }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 pub use args::{Arg, ArgList, Args, Value};
 pub use grid::{Dims, Grid};
+#[cfg(feature = "opencl")]
 pub(crate) use source::Language;
 pub use source::Source;
 

@@ -1,6 +1,7 @@
 //! A counter that can be waited on.
 
 use std::any::Any;
+use std::mem::ManuallyDrop;
 use std::sync::{Arc, Weak};
 use std::task::Waker;
 
@@ -42,7 +43,7 @@ pub(crate) struct Link {
     /// Weak, so that an old event keeps no thread. A source stays while it has work.
     pub source: Weak<dyn Source>,
     /// A source that nothing else keeps, as we do not know when its work ends.
-    pub _kept: Option<Arc<dyn Source>>,
+    pub kept: Option<Arc<dyn Source>>,
     pub pacer: Arc<Pacer>,
     pub(super) timers: Arc<Timers>,
     /// Where an executor fires the predicted sleeps itself.
@@ -55,7 +56,18 @@ impl Link {
     pub fn new(source: Weak<dyn Source>, pacer: Arc<Pacer>, reactor: &Reactor) -> Self {
         let (timers, sleeps) = (reactor.timers.clone(), reactor.sleeps.clone());
         let (anchor, visits) = Default::default();
-        Self { source, _kept: None, pacer, timers, sleeps, anchor, visits }
+        Self { source, kept: None, pacer, timers, sleeps, anchor, visits }
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        let kept = self.kept.take();
+        if kept.is_some() && !may_call_driver() {
+            // A user's port may release driver objects, or join the very thread that is ringing.
+            let kept = ManuallyDrop::new(kept);
+            _ = std::thread::Builder::new().spawn(move || drop(ManuallyDrop::into_inner(kept)));
+        }
     }
 }
 
@@ -177,6 +189,16 @@ impl Counter {
     /// Has `waker` woken once a wait for `value` may be over. Gives `None` if it already is.
     pub fn wait(self: &Arc<Self>, value: u64, until: Until, waker: Waker) -> Option<Waiter> {
         self.enter(value, until, waker).map(|key| Waiter { counter: self.clone(), key })
+    }
+
+    /// Like [`wait`](Self::wait), for a waiter with a timer of its own: nothing is armed for it.
+    pub(super) fn doze(self: &Arc<Self>, link: &Link, value: u64, waker: Waker) -> Option<Waiter> {
+        let (key, arm) = self.waiters.enter(value, Until::Resolved, waker).ok()?;
+        if arm {
+            self.waiters.disarm(value);
+        }
+        self.backstop(link);
+        Some(Waiter { counter: self.clone(), key })
     }
 
     /// Like [`wait`](Self::wait), for a waiter that never leaves.

@@ -86,8 +86,14 @@ impl Counter {
                 link.visits.state.lock().polling_since = now();
                 self.poll_for(value);
             }
-            _ => self.schedule(link, now() + BACKSTOP, true),
+            // The oldest waiter may be dozing, with no poll arranged.
+            None if link.visits.polled.load(Relaxed) => self.schedule(link, now() + POLL.0, false),
+            _ => self.backstop(link),
         }
+    }
+
+    pub(super) fn backstop(self: &Arc<Self>, link: &Link) {
+        self.schedule(link, now() + BACKSTOP, true);
     }
 
     fn notify(&self, link: &Link, value: u64) -> bool {
@@ -153,7 +159,7 @@ impl Counter {
         }
         match this.waiters.attend() {
             Some(value) if !this.notify(link, value) => this.poll_for(value),
-            _ => this.schedule(link, ended + BACKSTOP, true),
+            _ => this.backstop(link),
         }
     }
 }

@@ -128,12 +128,12 @@ impl Waiting {
                 self.sleep =
                     Some(Sleep { key: timers.insert(until, Timer::Wake(waker.clone())), timers });
                 if alone {
-                    return Poll::Pending;
+                    self.waiter = point.counter.doze(link, point.value, waker.clone());
                 }
             }
             _ => {}
         }
-        if self.park(point, waker) {
+        if self.waiter.is_some() || self.park(point, waker) {
             return Poll::Pending;
         }
         self.sleep = None;

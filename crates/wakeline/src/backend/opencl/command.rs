@@ -16,7 +16,7 @@ use super::handle::{Call, Owned};
 use super::kernel::ClKernel;
 use super::memory::{self, buffer};
 use crate::backend::{Argument, Command, Launch, Region};
-use crate::{Raw, RawStream, Result};
+use crate::{DeviceKind, Raw, RawStream, Result};
 
 /// The longest pattern that the driver repeats.
 const MAX_PATTERN: usize = 128;
@@ -269,7 +269,9 @@ impl<'a> Encoder<'a> {
         let dimensions =
             global.iter().rposition(|side| *side > 1).map_or(1, |last| last as u32 + 1);
         let shape = (launch.block, (global[0] | global[1] | global[2]).ilog2());
-        let first = shapes.lock().insert(shape).then(Busy::enter).transpose()?;
+        // A GPU's driver compiles in the build, and not again for a first launch.
+        let compiles = self.context.kind != DeviceKind::Gpu && shapes.lock().insert(shape);
+        let first = compiles.then(Busy::enter).transpose()?;
         // SAFETY: by this function's terms; both arrays have three sizes.
         let event = unsafe {
             let (global, block) = (global.as_ptr(), launch.block.as_ptr());

@@ -44,8 +44,9 @@ struct State {
     spent: usize,
     /// How many calls have been released. With its place in `calls`, this numbers a call from 1.
     released: u64,
-    /// The number of the last call whose callback has told of its success. That is as good as a
-    /// query and a wait, and spares a spinner from contending with the driver for the event.
+    /// The number of the last call whose callback has run. Watching this spares a spinner from
+    /// contending with the driver for the event, and a callback makes the results visible. It says
+    /// nothing of success: PoCL passes `CL_COMPLETE` to a callback set on an event that has failed.
     heard: Arc<Line>,
     /// Until this time, the callback of the call with this number is left to tell of it.
     trusted: (u64, Time),
@@ -107,10 +108,6 @@ impl State {
     fn advance(&mut self) -> Result<()> {
         let (mut finished, mut failure, heard) = (self.spent, None, self.heard.load());
         while let Some(call) = self.calls.get(finished) {
-            if self.number(finished) == heard {
-                finished += 1;
-                continue;
-            }
             if self.number(finished) == self.trusted.0 && heard < self.trusted.0 {
                 let now = now();
                 if now < self.trusted.1 {
@@ -194,7 +191,7 @@ type Request = Box<Option<Wanted>>;
 struct Wanted {
     value: u64,
     bell: Bell,
-    /// The call's number, and where to store it if the call succeeds.
+    /// The call's number, and where to store it.
     heard: (u64, Arc<Line>),
 }
 
@@ -202,21 +199,24 @@ struct Wanted {
 static SPARE_REQUESTS: Mutex<Vec<Request>> = Mutex::new(Vec::new());
 const MOST_SPARE: usize = 256;
 
-extern "C" fn on_completion(_: *mut c_void, status: i32, request: *mut c_void) {
+extern "C" fn on_completion(_: *mut c_void, _: i32, request: *mut c_void) {
     // SAFETY: this is the box that `notify` leaked, and a callback runs at most once.
     let mut request: Request = unsafe { Box::from_raw(request.cast()) };
     let due = request.take();
-    if let Some(Wanted { heard: (number, line), .. }) =
-        due.as_ref().filter(|_| status == CL_COMPLETE)
-    {
-        line.store(*number);
-    }
+
     let mut spare = SPARE_REQUESTS.lock();
     if spare.len() < MOST_SPARE {
         spare.push(request);
     }
     drop(spare);
-    due.inspect(|due| due.bell.ring(due.value));
+    if let Some(Wanted { value, bell, heard: (number, line) }) = due {
+        bell.ring(value);
+        // The store comes last, with nothing slow left to do: the driver may hold the event's lock
+        // until we return, and a spinner that sees the store asks for that lock at once.
+        let last = line.clone();
+        drop((bell, line));
+        last.store(number);
+    }
 }
 
 impl Port for ClQueue {

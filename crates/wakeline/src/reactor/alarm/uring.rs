@@ -3,7 +3,10 @@
 //! A completion is delivered through the thread that submitted its request. So the waiting thread
 //! submits the one timeout, and other threads only move it.
 
-use std::io;
+use std::io::{
+    self,
+    ErrorKind::{Interrupted, OutOfMemory, WouldBlock},
+};
 use std::time::{Duration, Instant};
 
 use io_uring::opcode::{Timeout, TimeoutUpdate};
@@ -48,7 +51,16 @@ impl Uring {
         state.time = after.into();
         // SAFETY: `state` proves that we hold the queue's lock, and its time outlives the ring.
         let pushed = unsafe { self.ring.submission_shared().push(&request(&state.time)) };
-        pushed.is_ok() && self.ring.submit().is_ok()
+        // A passing shortage must not lose the alarm. The request stays queued for the next try.
+        while self
+            .ring
+            .submit()
+            .is_err_and(|error| matches!(error.kind(), Interrupted | WouldBlock | OutOfMemory))
+        {
+            std::thread::yield_now();
+        }
+        // SAFETY: as above.
+        pushed.is_ok() && unsafe { self.ring.submission_shared() }.is_empty()
     }
 }
 
@@ -82,7 +94,7 @@ impl super::Alarm for Uring {
                 self.ring.submitter().enter::<()>(0, 1, EnterFlags::GETEVENTS.bits(), None)
             };
         } else {
-            // The kernel is short of memory. The caller sets the alarm again.
+            // The ring has refused the timeout. The caller sets the alarm again.
             std::thread::sleep(Duration::from_millis(1));
         }
         let mut state = self.state.lock();
