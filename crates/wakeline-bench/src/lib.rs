@@ -35,7 +35,7 @@ pub struct Options {
     #[arg(long, value_name = "FILE.svg")]
     pub plot: Option<PathBuf>,
     /// How many times each slice runs, after one round to warm up
-    #[arg(long, value_name = "N", default_value = "6")]
+    #[arg(long, value_name = "N", default_value = "5")]
     pub rounds: NonZeroUsize,
     /// Let a device that runs on the CPU share cores with the threads that wait
     #[arg(long)]

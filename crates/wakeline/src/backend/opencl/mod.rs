@@ -103,7 +103,8 @@ fn describe(device: cl_device_id, index: usize) -> Result<DeviceInfo> {
         CL_DEVICE_TYPE_CPU => DeviceKind::Cpu,
         _ => DeviceKind::Other,
     };
-    let version: Vec<_> = version.split(' ').take(3).collect();
+    let version: Vec<_> =
+        version.split([' ', '(']).filter(|word| !word.is_empty()).take(3).collect();
     Ok(DeviceInfo {
         backend: "opencl",
         index,
