@@ -25,7 +25,7 @@ pub struct Report {
     pub ending: Ending,
     /// Time in the predicted sleep.
     pub slept: Duration,
-    /// Time spinning or watching the word, with the yields between slices.
+    /// Time spinning or watching the word, without what other tasks took between slices.
     pub spun: Duration,
     /// Time parked until notified.
     pub parked: Duration,

@@ -79,6 +79,8 @@ pub struct Wait {
     schedule: Schedule,
     /// When the last step was taken. The phase since then is `report.ending`.
     stepped: Time,
+    /// When the last slice of spinning was to end.
+    slice_end: Time,
     queried: Time,
     lease: Option<Lease>,
     oversleep: Option<Duration>,
@@ -105,6 +107,7 @@ impl Wait {
             strategy,
             schedule,
             stepped: now,
+            slice_end: now,
             queried: now,
             lease: None,
             oversleep: None,
@@ -144,7 +147,7 @@ impl Wait {
             return Step::Sleep(self.schedule.wake);
         }
         if let Some(until) = self.slice(now, budget) {
-            self.report.ending = Ending::Spin;
+            (self.report.ending, self.slice_end) = (Ending::Spin, until);
             return Step::Spin(until);
         }
         self.cancel(budget);
@@ -158,11 +161,11 @@ impl Wait {
 
     /// Books the time since the last step to the phase that it was spent in.
     fn account(&mut self, now: Time) {
-        let spent = now - self.stepped;
-        self.stepped = now;
+        let since = core::mem::replace(&mut self.stepped, now);
+        let spent = now - since;
         match self.report.ending {
             Ending::Immediate => {}
-            Ending::Spin => self.report.spun += spent,
+            Ending::Spin => self.report.spun += now.min(self.slice_end) - since,
             Ending::Park => self.report.parked += spent,
             Ending::Sleep => {
                 self.report.slept += spent;

@@ -130,6 +130,15 @@ fn one_wait_spins_at_a_time_and_an_abandoned_lease_expires() {
 }
 
 #[test]
+fn time_that_other_tasks_take_between_slices_is_not_counted_as_spun() {
+    let machine = Machine::new("auto");
+    let mut wait = machine.start(1);
+    assert_eq!(wait.step(Time::ZERO, false, &machine.budget), Step::Spin(Time::ZERO + us(20)));
+    wait.step(Time::ZERO + us(5_000), true, &machine.budget);
+    assert_eq!(wait.report().spun, us(20));
+}
+
+#[test]
 fn a_start_that_was_not_observed_teaches_nothing() {
     let mut machine = Machine::new("auto");
     let mut work = Work::new(Signature::of(&[1]), Time::ZERO);

@@ -11,6 +11,7 @@
 //! waiter always is: a notification is armed at or before its value, or the caller has been told
 //! to arrange a visit. Methods hand wakers back, to be woken or dropped after the lock.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -41,13 +42,15 @@ pub(crate) struct Waiters<E> {
     retired: AtomicU64,
     succeeds_through: AtomicU64,
     known_through: AtomicU64,
-    /// 0 while nobody relies on a notification, so that one can be ignored without touching the rest.
+    /// How many waited when the last one entered. It is 0 while nobody relies on a notification, so
+    /// that one can be ignored without touching the rest.
     pub listening: Arc<AtomicU64>,
     table: Mutex<Table<E>>,
 }
 
 struct Table<E> {
-    wakers: BTreeMap<Key, Waker>,
+    /// Newest first: a node is searched from its start, and most waiters enter as the newest.
+    wakers: BTreeMap<Reverse<Key>, Waker>,
     entered: u64,
     /// In the order in which they came. A value keeps the first that covered it.
     faults: Vec<(u64, E)>,
@@ -57,7 +60,7 @@ struct Table<E> {
 
 impl<E> Table<E> {
     fn oldest(&self) -> Option<u64> {
-        self.wakers.first_key_value().map(|(key, _)| key.0)
+        self.wakers.last_key_value().map(|(Reverse(key), _)| key.0)
     }
 
     /// The oldest waiter's value, if no notification is armed for it.
@@ -77,7 +80,7 @@ impl<E> Table<E> {
         self.armed.retain(|armed| *armed > value);
         let mut wakers = Wakers::new();
         while wakers.len() < most && self.oldest().is_some_and(|oldest| oldest <= value) {
-            wakers.extend(self.wakers.pop_first().map(|(_, waker)| waker));
+            wakers.extend(self.wakers.pop_last().map(|(_, waker)| waker));
         }
         wakers
     }
@@ -148,15 +151,15 @@ impl<E: Clone> Waiters<E> {
         }
         table.entered += 1;
         let key = (value, table.entered);
-        table.wakers.insert(key, waker);
-        self.listening.store(1, Relaxed);
+        table.wakers.insert(Reverse(key), waker);
+        self.listening.store(table.wakers.len() as u64, Relaxed);
         let wanted = table.wakers.len() <= FEW || table.oldest() == Some(value);
         Ok((key, wanted && table.arm(value)))
     }
 
     /// Removes a waiter. Its notification stays armed, and attends to those behind it.
     pub fn leave(&self, key: Key) -> Option<Waker> {
-        self.table.lock().wakers.remove(&key)
+        self.table.lock().wakers.remove(&Reverse(key))
     }
 
     /// If nobody waits, forgets the notifications that are armed. The next waiter arms its own.
@@ -191,7 +194,8 @@ impl<E: Clone> Waiters<E> {
         if until == Until::Retired {
             self.known_through.store(last_good, Release);
         }
-        table.wakers.split_off(&(last_good + 1, 0)).into_values().collect()
+        let good = table.wakers.split_off(&Reverse((last_good, u64::MAX)));
+        std::mem::replace(&mut table.wakers, good).into_values().rev().collect()
     }
 
     /// Takes up to `most` of the waiters that a notification at `value` is for, and says whether

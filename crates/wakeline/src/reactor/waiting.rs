@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker};
 
-use wakeline_core::{Ending, Report, Signature, SpinBudget, Step, Time, Wait};
+use wakeline_core::{Ending, Report, Signature, SpinBudget, Step, Time, Wait, WaitPlan};
 
 use super::counter::{Link, Point, Source, Waiter};
 use super::pace::{Anchor, Ended};
@@ -16,6 +16,9 @@ use crate::sync::Mutex;
 
 /// All `auto` waits of the process together spin at most one core.
 static BUDGET: SpinBudget = SpinBudget::new();
+
+/// Behind this many waiters on one counter, `auto` has nothing to gain from a query or a forecast.
+const CROWD: u64 = 64;
 
 /// What is known about the work behind a point.
 #[derive(Clone, Copy, Default)]
@@ -53,7 +56,17 @@ impl Waiting {
         // Left before any query, which would otherwise wake this very task.
         (self.waiter, self.sleep) = (None, None);
         match &point.counter.link {
-            Some(link) => self.poll_device(point, link, hints, waker),
+            Some(link) => {
+                let crowded = || {
+                    point.counter.waiters.listening.load(Relaxed) >= CROWD
+                        && link.pacer.plan == WaitPlan::auto()
+                };
+                if self.machine.is_none() && crowded() && self.park_at_once(point, waker) {
+                    self.backstops = link.visits.backstop_queries.load(Relaxed);
+                    return Poll::Pending;
+                }
+                self.poll_device(point, link, hints, waker)
+            }
             None => self.poll_host(point, waker),
         }
     }
@@ -64,11 +77,19 @@ impl Waiting {
         self.waiter.is_some()
     }
 
-    /// The host's own counters have nothing to predict or watch, so they always block.
-    fn poll_host(&mut self, point: &Point, waker: &Waker) -> Poll<Report> {
-        if point.outcome(Resolved).is_none() && self.park(point, waker) {
+    /// Parks with no query and no forecast. False if the point has resolved.
+    fn park_at_once(&mut self, point: &Point, waker: &Waker) -> bool {
+        let parked = point.outcome(Resolved).is_none() && self.park(point, waker);
+        if parked {
             let now = now();
             self.machine.get_or_insert_with(|| Wait::parked(now)).step(now, false, &BUDGET);
+        }
+        parked
+    }
+
+    /// The host's own counters have nothing to predict or watch, so they always block.
+    fn poll_host(&mut self, point: &Point, waker: &Waker) -> Poll<Report> {
+        if self.park_at_once(point, waker) {
             return Poll::Pending;
         }
         Poll::Ready(self.machine.take().map_or_else(Report::default, |mut machine| {
