@@ -69,3 +69,8 @@ pub use stream::{Download, Stream, Transfer};
 pub use wakeline_core::{
     Bell, Ending, Line, LineError, PlanError, Port, Predict, Progress, Report, Time, WaitPlan,
 };
+
+/// Compiles and runs the README's program.
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct Readme;
