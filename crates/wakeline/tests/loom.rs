@@ -24,6 +24,7 @@ mod sync {
     }
 }
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -35,6 +36,17 @@ use loom::thread;
 use waiters::Until::{Resolved, Retired};
 use waiters::Waiters;
 
+thread_local!(static OTHER_FIRST: Cell<bool> = const { Cell::new(false) });
+
+/// Explores from both starting orders. From one alone, loom misses a load that races another
+/// thread's store when that thread loads the same atomic first.
+fn model(body: impl Fn() + Copy + Send + Sync + 'static) {
+    for other_first in [false, true] {
+        OTHER_FIRST.set(other_first);
+        loom::model(body);
+    }
+}
+
 /// Runs `a` and `b` against each other, in every order.
 fn race<T: Clone + 'static, A: 'static, B>(
     shared: &T,
@@ -43,6 +55,9 @@ fn race<T: Clone + 'static, A: 'static, B>(
 ) -> (A, B) {
     let theirs = shared.clone();
     let other = thread::spawn(move || a(&theirs));
+    if OTHER_FIRST.get() {
+        thread::yield_now();
+    }
     let b = b(shared);
     (other.join().unwrap(), b)
 }
@@ -75,7 +90,7 @@ fn a_waiter_that_races_an_advance_or_a_fault_is_not_lost() {
     let advance = |table: &Arc<Table>| wake_all(table.advance(1, usize::MAX));
     let fail = |table: &Arc<Table>| wake_all(table.fail(1, &"fault", Resolved));
     for end in [advance, fail] {
-        loom::model(move || {
+        model(move || {
             let ((), woken) = race(&Arc::new(Table::new()), end, |table| wait(table, 1));
             assert!(woken.0.load(Relaxed));
         });
@@ -84,7 +99,7 @@ fn a_waiter_that_races_an_advance_or_a_fault_is_not_lost() {
 
 #[test]
 fn an_answer_never_changes() {
-    loom::model(|| {
+    model(|| {
         let table = Arc::new(Table::new());
         let theirs = table.clone();
         let fault = thread::spawn(move || drop(theirs.fail(0, &"lost", Retired)));
@@ -97,7 +112,7 @@ fn an_answer_never_changes() {
 
 #[test]
 fn work_that_failed_and_then_retired_never_reads_ok() {
-    loom::model(|| {
+    model(|| {
         let settle =
             |table: &Arc<Table>| drop((table.fail(2, &"fault", Resolved), table.advance(2, 0)));
         let table = Arc::new(Table::new());
@@ -112,7 +127,7 @@ fn work_that_failed_and_then_retired_never_reads_ok() {
 
 #[test]
 fn ok_makes_the_data_visible() {
-    loom::model(|| {
+    model(|| {
         let produce = |(table, data): &(Rc<Table>, Rc<UnsafeCell<u8>>)| {
             // SAFETY: loom checks this access.
             data.with_mut(|data| unsafe { *data = 7 });
@@ -129,7 +144,7 @@ fn ok_makes_the_data_visible() {
 
 #[test]
 fn the_oldest_waiter_stays_attended_when_the_armed_one_cancels() {
-    loom::model(|| {
+    model(|| {
         let table = Arc::new(Table::new());
         let enter =
             |table: &Table, value| table.enter(value, Resolved, Waker::noop().clone()).unwrap();
@@ -148,7 +163,7 @@ fn the_oldest_waiter_stays_attended_when_the_armed_one_cancels() {
 
 #[test]
 fn a_waiter_that_races_a_spinner_standing_down_is_still_listened_for() {
-    loom::model(|| {
+    model(|| {
         let table = Arc::new(Table::new());
         let enter = |table: &Arc<Table>| table.enter(1, Resolved, Waker::noop().clone()).unwrap();
         table.leave(enter(&table).0);
@@ -231,7 +246,7 @@ impl Stream {
 #[test]
 fn racing_callers_reach_the_driver_one_at_a_time_and_in_order() {
     for direct in [true, false] {
-        loom::model(move || {
+        model(move || {
             let stream = Stream::new(9);
             race(
                 &stream,
@@ -245,7 +260,7 @@ fn racing_callers_reach_the_driver_one_at_a_time_and_in_order() {
 
 #[test]
 fn a_signal_that_races_a_hold_is_not_lost() {
-    loom::model(|| {
+    model(|| {
         let stream = Stream::new(9);
         let open = |s: &Arc<Stream>| wake_all(s.gate.advance(1, usize::MAX));
         race(&stream, open, |s| [s.push(true, true), s.push(false, true)]);
@@ -255,7 +270,7 @@ fn a_signal_that_races_a_hold_is_not_lost() {
 
 #[test]
 fn a_record_follows_all_that_its_value_covers() {
-    loom::model(|| {
+    model(|| {
         let stream = Stream::new(9);
         let (_, value) = race(
             &stream,
@@ -272,7 +287,7 @@ fn a_record_follows_all_that_its_value_covers() {
 
 #[test]
 fn a_producer_that_waits_for_room_is_woken() {
-    loom::model(|| {
+    model(|| {
         let stream = Stream::new(1);
         assert_eq!([stream.push(true, true), stream.push(false, true)], [Some(1), None]);
         let open = |s: &Arc<Stream>| wake_all(s.gate.advance(1, usize::MAX));
@@ -289,7 +304,7 @@ fn a_producer_that_waits_for_room_is_woken() {
 
 #[test]
 fn a_later_wish_for_room_does_not_hide_an_earlier_one() {
-    loom::model(|| {
+    model(|| {
         let backlog = Backlog::new(Limits { ops: 2, bytes: 0 });
         (0..2).for_each(|_| drop(backlog.push((), Cost::default(), false)));
         assert!(backlog.room(Limits { ops: 1, bytes: 0 }).is_err());
@@ -301,7 +316,7 @@ fn a_later_wish_for_room_does_not_hide_an_earlier_one() {
 
 #[test]
 fn a_refused_call_never_shares_its_value() {
-    loom::model(|| {
+    model(|| {
         let stream = Stream::new(9);
         let refuse = |s: &Arc<Stream>| {
             let taken_back = s.backlog.retract(Cost::default());
