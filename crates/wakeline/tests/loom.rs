@@ -116,7 +116,8 @@ fn work_that_failed_and_then_retired_never_reads_ok() {
         let settle =
             |table: &Arc<Table>| drop((table.fail(2, &"fault", Resolved), table.advance(2, 0)));
         let table = Arc::new(Table::new());
-        let (_, seen) = race(&table, settle, |table| table.status(2, Resolved));
+        // The reader is the new thread, as loom shows no stale value to one that has yielded.
+        let (seen, _) = race(&table, |table| table.status(2, Resolved), settle);
         assert_ne!(seen, Some(Ok(())));
         assert_eq!(
             (table.status(1, Resolved), table.status(2, Retired)),
