@@ -84,8 +84,8 @@ impl Port for Engine {
 fn a_port_that_notifies_is_not_polled_and_a_lost_notification_is_caught() {
     let watch = Watch::with_plan(Engine::default(), WaitPlan::block()).unwrap();
     let mut report = Box::pin(watch.at(1).report());
-    assert!((&mut report).now_or_never().is_none());
     let started = Instant::now();
+    assert!((&mut report).now_or_never().is_none());
     while watch.port().queries.load(SeqCst) < 4 {
         std::thread::sleep(Duration::from_millis(5));
     }
