@@ -79,6 +79,7 @@
 pub mod backend;
 mod block_on;
 mod buffer;
+mod deferred;
 mod device;
 mod error;
 mod event;

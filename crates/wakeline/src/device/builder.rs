@@ -8,12 +8,13 @@ use super::Device;
 use super::core::Core;
 use super::selector::{default_plan, select};
 use crate::backend::{self, Backend, Keep, Opening, Place};
+use crate::deferred::Deferred;
 use crate::fork::Local;
 use crate::memory::{Bounds, Pool, host_total};
 use crate::reactor::{Host, Hosts, Pacer, Reactor};
 use crate::stream::{Limits, Quota};
 use crate::sync::Mutex;
-use crate::workers::{self, Deferred, Workers};
+use crate::workers::{self, Workers};
 use crate::{Error, ErrorKind, RawDevice, Result, WaitPlan};
 
 /// Which thread hands work to the driver.

@@ -5,11 +5,12 @@ use std::sync::{Arc, OnceLock, Weak};
 use slab::Slab;
 
 use crate::backend::Backend;
+use crate::deferred::Deferred;
 use crate::memory::Pool;
 use crate::reactor::{Pacer, Reactor};
 use crate::stream::{self, Limits, Quota};
 use crate::sync::Mutex;
-use crate::workers::{Deferred, Workers};
+use crate::workers::Workers;
 use crate::{DeviceInfo, Error, ErrorKind, Result};
 
 /// Dropped once every handle is gone and every stream has drained, which ends the threads.

@@ -16,9 +16,9 @@ pub(crate) use source::Language;
 pub use source::Source;
 
 use crate::backend::{self, KernelInfo};
+use crate::deferred::Deferred;
 use crate::device::unique_id;
 use crate::fork::Local;
-use crate::workers::Deferred;
 use crate::{Device, Error, Result};
 
 /// A [`Source`] that has been built for one device.

@@ -10,11 +10,12 @@ use std::sync::{Arc, LazyLock, OnceLock, Weak};
 use shelves::Shelves;
 
 use crate::backend::{Backend, Memory, Place};
+use crate::deferred::Deferred;
 use crate::event::Completer;
 use crate::reactor::{Owner, Point};
 use crate::role::may_call_driver;
 use crate::sync::Mutex;
-use crate::workers::{Deferred, Workers};
+use crate::workers::Workers;
 use crate::{Error, ErrorKind, Result, SLICE_ALIGN};
 
 /// How much memory a device has and uses, in bytes.

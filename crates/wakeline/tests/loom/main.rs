@@ -48,6 +48,8 @@ mount! {
 mod backlog;
 #[path = "../../src/backend/burst.rs"]
 pub(crate) mod burst;
+#[path = "../../src/deferred.rs"]
+mod deferred;
 #[path = "../../../wakeline-core/src/executor/mod.rs"]
 mod executor;
 #[path = "../../src/backend/exit.rs"]

@@ -3,7 +3,8 @@
 use std::sync::atomic::AtomicUsize;
 
 use super::*;
-use crate::workers::{Deferred, Workers};
+use crate::deferred::Deferred;
+use crate::workers::Workers;
 
 fn counting(count: &Arc<AtomicUsize>) -> impl FnOnce() + Send + use<> {
     let count = count.clone();

@@ -1,0 +1,42 @@
+//! Moves the release of an object to a worker.
+
+use std::sync::{Arc, Weak};
+
+use crate::unwind::contain;
+use crate::workers::Workers;
+
+/// A driver's object, which a worker releases: a release may block, and drops happen anywhere.
+pub(crate) struct Deferred<T: Send + 'static> {
+    value: Option<T>,
+    /// Weak, so that a leaked object keeps no thread. It is gone only in the workers' last jobs.
+    workers: Weak<Workers>,
+}
+
+impl<T: Send + 'static> Deferred<T> {
+    pub fn new(value: T, workers: &Arc<Workers>) -> Self {
+        Self { value: Some(value), workers: Arc::downgrade(workers) }
+    }
+
+    /// Releases it on this thread, which is a worker.
+    pub fn release_here(mut self) {
+        self.workers = Weak::new();
+    }
+}
+
+impl<T: Send + 'static> std::ops::Deref for Deferred<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.value.as_ref().expect("taken only by drop")
+    }
+}
+
+impl<T: Send + 'static> Drop for Deferred<T> {
+    fn drop(&mut self) {
+        let value = self.value.take();
+        match self.workers.upgrade() {
+            Some(workers) => workers.spawn(|| drop(value)),
+            None => contain(|| drop(value)),
+        }
+    }
+}
