@@ -82,7 +82,10 @@ mod shaders;
 mod soak;
 mod threading;
 mod transfer;
-mod vulkan;
+mod vulkan_batches;
+mod vulkan_devices;
+mod vulkan_faults;
+mod vulkan_waits;
 mod wait;
 mod wakers;
 mod workers;
@@ -108,7 +111,10 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         cpu::CASES,
         #[cfg(target_os = "macos")]
         metal::CASES,
-        vulkan::CASES,
+        vulkan_devices::CASES,
+        vulkan_batches::CASES,
+        vulkan_waits::CASES,
+        vulkan_faults::CASES,
         shaders::CASES,
         environment::CASES,
         exit::CASES,

@@ -87,6 +87,12 @@ pub fn open(cx: &Context) -> Outcome<(Device, Stream)> {
     Ok((device.clone(), device.stream()?))
 }
 
+/// As [`open`], on a device that claims to be a GPU.
+pub fn open_as_gpu(cx: &Context) -> Outcome<(Device, Stream)> {
+    GPU.store(true, SeqCst);
+    open(cx)
+}
+
 /// The function called `name` among those listed, or else `other`.
 macro_rules! find {
     ($name:expr, $($known:literal => $function:ident as $ty:ident,)* _ => $other:expr) => {

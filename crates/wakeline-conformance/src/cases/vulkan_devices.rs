@@ -1,0 +1,56 @@
+//! Finding, choosing and adopting a Vulkan device.
+
+use std::ffi::OsStr;
+
+use wakeline::{DeviceKind, RawStream};
+
+use super::prelude::*;
+use crate::vulkan::handles;
+
+cases! {
+    Backend("vulkan") => [
+        an_adopted_queue_is_followed,
+        auto_takes_no_software_driver,
+        a_missing_driver_is_named,
+    ],
+}
+
+fn an_adopted_queue_is_followed(cx: &Context) -> Outcome {
+    let ((theirs, their_stream), (other, _)) = (cx.open()?, cx.open()?);
+    let raw = RawStream::vulkan(handles(&theirs));
+    // SAFETY: the device keeps its handles valid.
+    let ours = unsafe { Stream::adopt(raw, theirs.clone()) }?;
+    works(&ours);
+    let (latch, after) = (Latch::hold(&their_stream)?, ours.record());
+    assert!(!after.wait_timeout(Duration::from_millis(10))?);
+    latch.open();
+    after.wait()?;
+    let mut wrong = handles(&theirs);
+    wrong.queue_family = 99;
+    // SAFETY: as above, and the family is checked before it is used.
+    unsafe {
+        fails(other.adopt_stream(raw, theirs.clone()), InvalidInput, &["not a stream of"]);
+        fails(Stream::adopt(RawStream::vulkan(wrong), theirs), InvalidInput, &["family 99"]);
+    }
+    Ok(())
+}
+
+fn auto_takes_no_software_driver(cx: &Context) -> Outcome {
+    let (ours, chosen) = (cx.open()?.0, Device::open("auto")?);
+    if ours.info().name.contains("llvmpipe") {
+        assert_eq!(ours.info().kind, DeviceKind::Cpu);
+    }
+    assert!(chosen.info().kind == DeviceKind::Gpu || chosen.info().backend == "cpu", "{chosen:?}");
+    Ok(())
+}
+
+fn a_missing_driver_is_named(cx: &Context) -> Outcome {
+    if cx.step.is_some() {
+        fails(cx.open(), NoDevice, &["vulkan", "cpu:0", "no driver"]);
+        works(&Device::open("auto")?.stream()?);
+        return Ok(());
+    }
+    let (empty, names) = (tempfile::tempdir()?, ["VK_DRIVER_FILES", "VK_ICD_FILENAMES"]);
+    let nowhere: &OsStr = &empty.path().join("none.json").into_os_string();
+    cx.rerun("hidden", &names.map(|name| (name, nowhere))).map(drop)
+}
