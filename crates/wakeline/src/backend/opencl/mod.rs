@@ -8,6 +8,8 @@ mod handle;
 mod kernel;
 mod memory;
 mod queue;
+#[cfg(test)]
+mod tests;
 
 use std::ffi::c_void;
 use std::ptr;
@@ -188,11 +190,14 @@ fn open(
     let context = context.map_or_else(|| create_context(device), Ok)?;
     exit::watch();
     let sides = property::<Vec<usize>>(device, CL_DEVICE_MAX_WORK_ITEM_SIZES)?;
+    let align = (property::<u32>(device, CL_DEVICE_MEM_BASE_ADDR_ALIGN)? as usize / 8).max(1);
+    #[cfg(test)]
+    let align = align.max(tests::LEAST_ALIGN.get());
     Ok(Arc::new(OpenCl(Arc::new(Context {
         mapper: queue::create(&context, device)?,
         context,
         device,
-        align: (property::<u32>(device, CL_DEVICE_MEM_BASE_ADDR_ALIGN)? as usize / 8).max(1),
+        align,
         max_block: [0, 1, 2].map(|side| sides.get(side).copied().unwrap_or(1)),
         max_buffer: size(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE)?,
         local_memory: size(device, CL_DEVICE_LOCAL_MEM_SIZE)?,
