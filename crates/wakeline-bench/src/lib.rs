@@ -97,13 +97,14 @@ pub unsafe fn run(options: &Options, peers: &[Peer]) -> Result<String> {
         }
     }
     // Tried first, so that a bad path does not cost the whole run.
-    let plot = options.plot.as_ref().map(|path| {
-        let file = std::fs::OpenOptions::new().append(true).create(true).open(path);
-        file.map(|_| path).with_context(|| format!("cannot write {path:?}"))
-    });
-    let plot = plot.transpose()?;
+    if let Some(path) = &options.plot {
+        let is_new = !path.exists();
+        let file = std::fs::OpenOptions::new().append(true).create(true).open(path).map(drop);
+        file.and_then(|()| if is_new { std::fs::remove_file(path) } else { Ok(()) })
+            .with_context(|| format!("cannot write {path:?}"))?;
+    }
     let report = session::measure(options, peers)?;
-    if let Some(path) = plot {
+    if let Some(path) = &options.plot {
         std::fs::write(path, plot::draw(&report)?)
             .with_context(|| format!("cannot write {path:?}"))?;
     }

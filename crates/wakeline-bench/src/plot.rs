@@ -7,20 +7,26 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 use crate::report::Report;
 use crate::workload::Workload;
 
+const WORK: Workload = Workload::Steady2Ms;
 const OURS: RGBColor = RGBColor(0, 102, 204);
 const OTHERS: RGBColor = RGBColor(90, 90, 90);
 const LINE: i32 = 15;
 
+/// Refuses a run of these sections if it would give nothing to draw.
+pub fn check<'a>(mut sections: impl Iterator<Item = &'a str>) -> Result<()> {
+    let section = WORK.name();
+    ensure!(cfg!(target_os = "linux"), "the plot needs CPU times, which only Linux gives");
+    ensure!(sections.any(|name| name == section), "the plot needs the section {section:?}");
+    Ok(())
+}
+
 pub fn draw(report: &Report) -> Result<String> {
-    let section = Workload::Steady2Ms.name();
+    let section = WORK.name();
     let rows = report.rows.iter().filter(|row| row.section == section);
     let mut points: Vec<_> = rows
         .filter_map(|row| Some((row.waiter, (row.cpu?.median * 100.0, row.p50_us?.max(0.1)))))
         .collect();
-    ensure!(
-        !points.is_empty(),
-        "the plot needs the section {section:?} and CPU times, which only Linux gives"
-    );
+    ensure!(!points.is_empty(), "no CPU time was measured, so there is nothing to plot");
     points.sort_by(|a, b| b.1.1.total_cmp(&a.1.1));
     let (top, left) =
         (points[0].1.1 * 4.0, points.iter().map(|point| point.1.0).fold(1.0, f64::min) * 0.7);

@@ -13,7 +13,7 @@ use crate::report::{Report, Row, Slice, above_the_spin};
 use crate::threads::{HostCpu, Pinning, open_as_device, spawn_as_device};
 use crate::waiters::{AUTO, AUTO_ON_TOKIO, CALLBACK, SPIN, WGPU, Waiter, Way, errand_thread};
 use crate::workload::Workload;
-use crate::{Options, Peer, Shaders, driver, extras, submission, targets};
+use crate::{Options, Peer, Shaders, driver, extras, plot, submission, targets};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Executor {
@@ -178,6 +178,9 @@ pub fn measure(options: &Options, peers: &[Peer]) -> Result<Report> {
     let only = fold(options.only.as_deref().unwrap_or_default());
     cases.retain(|case| fold(&case.section).contains(&only));
     ensure!(!cases.is_empty(), "no section's name contains {only:?}");
+    if options.plot.is_some() {
+        plot::check(cases.iter().map(|case| case.section.as_str()))?;
+    }
 
     let rounds = options.rounds.get();
     let progress =

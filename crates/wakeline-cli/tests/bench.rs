@@ -49,13 +49,25 @@ fn without_a_shared_clock_the_spin_is_the_zero_of_latency() {
 #[cfg(target_os = "linux")]
 #[test]
 fn the_plot_names_the_waiters() {
-    let path = format!("{}/plot.svg", env!("CARGO_TARGET_TMPDIR"));
-    _ = std::fs::remove_file(&path);
+    let folder = tempfile::tempdir().unwrap();
+    let path = format!("{}/plot.svg", folder.path().display());
     report(&["--device", "cpu", "--only", "steady 2 ms", "--plot", &path]);
     let svg = std::fs::read_to_string(path).unwrap();
     assert!(
         svg.starts_with("<svg") && svg.contains("wakeline auto") && svg.contains("spawn_blocking")
     );
+}
+
+#[test]
+fn a_run_that_cannot_plot_leaves_the_file_as_it_was() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = format!("{}/plot.svg", folder.path().display());
+    for before in [None, Some("an older plot")] {
+        before.inspect(|text| std::fs::write(&path, text).unwrap());
+        let output = bench(&["--device", "cpu", "--only", "empty", "--plot", &path]);
+        assert!(String::from_utf8_lossy(&output.stderr).contains("the plot needs"), "{output:?}");
+        assert_eq!(std::fs::read_to_string(&path).ok().as_deref(), before);
+    }
 }
 
 #[test]
