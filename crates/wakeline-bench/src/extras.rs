@@ -13,7 +13,7 @@ use wakeline::{Device, Timeline, WaitPlan, block_on};
 use crate::driver::hold;
 use crate::lab::{Lab, SLOTS};
 use crate::report::Slice;
-use crate::session::{Case, Measure, timed};
+use crate::session::{Case, timed};
 use crate::threads::{Pinning, open_as_device, spawn_as_device};
 use crate::waiters::{AUTO, CALLBACK, Waiter, Way, named};
 use crate::workload::{Job, empty};
@@ -30,14 +30,9 @@ pub fn cases<'a>(
     pinning: Option<&'a Pinning>,
 ) -> Result<Vec<Case<'a>>> {
     let (callback, auto) = (named(waiters, CALLBACK), named(waiters, AUTO));
-    let case = |section: &str, waiter, measure: Measure<'a>| Case {
-        section: section.into(),
-        waiter,
-        measure,
-    };
     let mut cases = Vec::new();
     for waiter in [callback, auto].into_iter().filter(|_| callback.driver.holds_a_crowd()) {
-        cases.push(case(CROWD, waiter.name, Box::new(move |_| crowd(runtime, waiter))));
+        cases.push(Case::new(CROWD, waiter.name, Box::new(move |_| crowd(runtime, waiter))));
     }
     let selector = auto.lab.stream.device().info().to_string();
     let roomy =
@@ -45,15 +40,15 @@ pub fn cases<'a>(
     let roomy = open_as_device(|| roomy.open())?;
     for (section, count) in [(FEW_WAITERS, 1_000), (MANY_WAITERS, 100_000)] {
         let device = roomy.clone();
-        cases.push(case(section, AUTO, Box::new(move |_| waiter_table(&device, count))));
+        cases.push(Case::new(section, AUTO, Box::new(move |_| waiter_table(&device, count))));
     }
     // On a device of its own, so that its threads stay out of the other sections.
     let first = Lab::new(&roomy, auto.lab.clock)?;
     let labs = (0..64).map(|_| first.sibling().map(Arc::new)).collect::<Result<Vec<_>>>()?;
     let wide = Builder::new_multi_thread().worker_threads(4).build()?;
-    cases.push(case(MANY_STREAMS, AUTO, Box::new(move |_| many_streams(&wide, &labs))));
+    cases.push(Case::new(MANY_STREAMS, AUTO, Box::new(move |_| many_streams(&wide, &labs))));
     for waiter in [callback, auto] {
-        cases.push(case(
+        cases.push(Case::new(
             NEIGHBOUR,
             waiter.name,
             Box::new(move |seed| neighbour(waiter, pinning, seed)),

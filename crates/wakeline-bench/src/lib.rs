@@ -3,8 +3,10 @@
 //! Every way of waiting runs the same jobs, in short slices that are interleaved and shuffled, so
 //! that the machine's drift hits all alike. Only ratios within one run mean much.
 
+mod clock;
 mod driver;
 mod extras;
+mod kernels;
 mod lab;
 mod plot;
 mod report;
@@ -24,6 +26,7 @@ use futures::future::BoxFuture;
 
 /// Measures wakeline's waits beside the other ways of waiting, in about a minute.
 #[derive(Clone, Debug, clap::Args)]
+#[non_exhaustive]
 pub struct Options {
     /// The device to measure
     #[arg(long, value_name = "D", default_value = "auto")]
@@ -50,6 +53,7 @@ pub struct Options {
 
 /// Another library, to be measured beside the baselines.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum Peer {
     /// A way of awaiting an OpenCL event.
     OpenCl {
@@ -70,6 +74,7 @@ pub type RoundTrip = Box<dyn Fn(usize, &[u8]) -> Result<()> + Send + Sync>;
 
 /// The benchmark's kernels, for a peer that builds them itself.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Shaders {
     /// The name of the device.
     pub device: String,

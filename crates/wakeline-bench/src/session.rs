@@ -8,7 +8,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use tokio::runtime::Runtime;
 use wakeline::{Device, DeviceKind, Host, WaitPlan};
 
-use crate::lab::{Clock, Lab, SLOTS};
+use crate::clock::Clock;
+use crate::lab::{Lab, SLOTS};
 use crate::report::{Report, Row, Slice, above_the_spin};
 use crate::threads::{HostCpu, Pinning, open_as_device, spawn_as_device};
 use crate::waiters::{AUTO, AUTO_ON_TOKIO, CALLBACK, SPIN, WGPU, Waiter, Way, errand_thread};
@@ -39,6 +40,12 @@ pub struct Case<'a> {
     pub section: String,
     pub waiter: &'static str,
     pub measure: Measure<'a>,
+}
+
+impl<'a> Case<'a> {
+    pub fn new(section: &str, waiter: &'static str, measure: Measure<'a>) -> Self {
+        Self { section: section.into(), waiter, measure }
+    }
 }
 
 /// Runs `work`, and notes its wall time and the host's CPU time in the slice that it gives.
@@ -102,7 +109,7 @@ fn waiters(device: &Device, clock: Clock, peers: &[Peer]) -> Result<Vec<Arc<Wait
             (Peer::Wgpu(open), "vulkan") => {
                 let shaders = Shaders {
                     device: device.info().name.clone(),
-                    wgsl: Clock::wgsl_with_immediates(),
+                    wgsl: crate::kernels::wgsl_with_immediates(),
                     kernels: lab.kernels.iter().map(|kernel| kernel.name().into()).collect(),
                     bytes: (SLOTS * size_of::<u64>()) as u64,
                 };

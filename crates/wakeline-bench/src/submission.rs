@@ -11,7 +11,7 @@ use wakeline::{Device, Raw, Threading, WaitPlan};
 use crate::driver::{Driver, hold};
 use crate::lab::Lab;
 use crate::report::Slice;
-use crate::session::{Case, Measure};
+use crate::session::Case;
 use crate::threads::open_as_device;
 use crate::waiters::{AUTO, CALLBACK, Waiter, errand_thread, named};
 use crate::workload::empty;
@@ -45,20 +45,15 @@ pub fn cases<'a>(runtime: &'a Runtime, waiters: &'a [Arc<Waiter>]) -> Result<Vec
             Ok(())
         })
     };
-    let case = |section: &str, waiter, measure: Measure<'a>| Case {
-        section: section.into(),
-        waiter,
-        measure,
-    };
     Ok(vec![
-        case(LAUNCH, BARE, Box::new(move |_| bursts(lab, || repeat(|| bare(&**driver))))),
-        case(
+        Case::new(LAUNCH, BARE, Box::new(move |_| bursts(lab, || repeat(|| bare(&**driver))))),
+        Case::new(
             LAUNCH,
             AUTO,
             Box::new(move |_| bursts(inline, || repeat(|| inline.launch(empty(0))))),
         ),
-        case(DEDICATED, HOP, Box::new(move |_| bursts(lab, &hops))),
-        case(DEDICATED, AUTO, Box::new(move |_| bursts(&dedicated, || batched(&dedicated)))),
+        Case::new(DEDICATED, HOP, Box::new(move |_| bursts(lab, &hops))),
+        Case::new(DEDICATED, AUTO, Box::new(move |_| bursts(&dedicated, || batched(&dedicated)))),
     ])
 }
 

@@ -130,12 +130,12 @@ pub fn judge(rows: &[Row], backend: &str) -> Vec<Target> {
         (part(TwoKernels, "200 µs"), SOONER, AtLeast(20.0)),
         (part(TwoKernels, "2 ms"), SOONER, AtLeast(sooner_at_2_ms)),
         // The two steady goals, weighted by their share of the time.
-        (name(TwoKernels), CPU_OF_SPIN, AtMost((cpu_at_200_us * 200.0 + 0.05 * 2_000.0) / 2_200.0)),
+        (name(TwoKernels), CPU_OF_SPIN, AtMost((cpu_at_200_us + 10.0 * cpu_at_2_ms) / 11.0)),
         (name(Jittered), P50, AtMost(1.2)),
         (name(Jittered), CPU_OF_CALLBACK, AtMost(1.3)),
         (part(Surprises, "early"), P50, AtMost(1.2)),
         (part(Surprises, "late"), P50, AtMost(1.2)),
-        (name(Surprises), CPU_OF_SPIN, AtMost(0.05)),
+        (name(Surprises), CPU_OF_SPIN, AtMost(cpu_at_2_ms)),
         (name(Empty), RATE_OF_CALLBACK, AtLeast(2.5)),
         (name(Empty), RATE_OF_WGPU, AtLeast(2.5)),
         (CROWD.into(), LATE, AtMost(150.0)),
@@ -150,7 +150,7 @@ pub fn judge(rows: &[Row], backend: &str) -> Vec<Target> {
     // The steady goals hold within 1.3 times on the other executors.
     for executor in [Executor::Smol, Executor::Futures] {
         for (workload, sooner, cpu) in
-            [(Steady2Ms, sooner_at_2_ms, 0.05), (Steady200Us, 20.0, cpu_at_200_us)]
+            [(Steady2Ms, sooner_at_2_ms, cpu_at_2_ms), (Steady200Us, 20.0, cpu_at_200_us)]
         {
             goals.push((section(workload, executor), SOONER, AtLeast(sooner / 1.3)));
             goals.push((section(workload, executor), CPU_OF_SPIN, AtMost(cpu * 1.3)));

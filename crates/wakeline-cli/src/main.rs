@@ -13,7 +13,8 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const AFTER_HELP: &str = "\
 The exit code is 0 for success, 1 for an error or a failed case, and 2 for wrong usage.
-Scripts should read --json, whose objects may gain fields. The tables are for people.";
+Scripts should read --json, whose objects may gain fields. The tables are for people.
+The cases, and the sections, waiters and goals of the benchmark, may change in any release.";
 
 /// Lists, checks and measures the devices that the wakeline runtime can use.
 #[derive(Parser)]

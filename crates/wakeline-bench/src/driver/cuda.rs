@@ -12,7 +12,8 @@ use wakeline::backend::cuda::function;
 use wakeline::backend::cuda::sys::{self, Address, Scope, fetch};
 
 use super::{Callback, Driver, Release, Ticket, borrow};
-use crate::lab::{Clock, Lab};
+use crate::clock::Clock;
+use crate::lab::Lab;
 use crate::workload::Job;
 
 pub struct Cuda {

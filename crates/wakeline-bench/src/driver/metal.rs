@@ -18,7 +18,8 @@ use objc2_metal::{
 use wakeline::{Raw, RawDevice, RawStream};
 
 use super::{Callback, Driver, Release, Ticket, borrow};
-use crate::lab::{Clock, Lab, SLOTS};
+use crate::clock::Clock;
+use crate::lab::{Lab, SLOTS};
 use crate::workload::{Job, KERNELS};
 
 type Object<P> = Retained<ProtocolObject<P>>;
@@ -68,7 +69,7 @@ impl Metal {
         let (RawStream::Metal { queue, .. }, stamps) = borrow(lab)? else { bail!("not Metal") };
         let (device, failed) = (device(lab)?, |error| anyhow!("{error}"));
         let kernels = autoreleasepool(|_| {
-            let text = NSString::from_str(&lab.clock.msl());
+            let text = NSString::from_str(&crate::kernels::msl());
             let library = device.newLibraryWithSource_options_error(&text, None).map_err(failed)?;
             let kernel = |n| {
                 let function =

@@ -14,7 +14,8 @@ use cl3::program::{build_program, create_program_with_source};
 use wakeline::RawStream;
 
 use super::{Callback, Driver, Release, Ticket, borrow};
-use crate::lab::{Clock, Lab};
+use crate::clock::Clock;
+use crate::lab::Lab;
 use crate::workload::{Job, KERNELS};
 
 #[derive(Clone, Copy)]
@@ -43,8 +44,8 @@ fn handles(lab: &Lab) -> Result<(Handle, Handle)> {
 impl OpenCl {
     pub fn new(lab: &Lab, context: *mut c_void, device: *mut c_void) -> Result<Self> {
         let (queue, stamps) = handles(lab)?;
-        let program =
-            create_program_with_source(context, &[&lab.clock.opencl()]).map_err(ClError)?;
+        let program = create_program_with_source(context, &[&crate::kernels::opencl(lab.clock)])
+            .map_err(ClError)?;
         build_program(program, &[device], c"", None, ptr::null_mut()).map_err(ClError)?;
         let kernel = |n| {
             Ok(Handle(create_kernel(program, &CString::new(format!("busy{n}"))?).map_err(ClError)?))

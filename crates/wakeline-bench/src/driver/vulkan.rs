@@ -12,7 +12,8 @@ use naga::valid::{Capabilities, ValidationFlags, Validator};
 use wakeline::{RawStream, VulkanHandles};
 
 use super::{Callback, Driver, Release, Ticket, borrow};
-use crate::lab::{Clock, Lab};
+use crate::clock::Clock;
+use crate::lab::Lab;
 use crate::workload::{Job, KERNELS};
 
 const COMPUTE: vk::ShaderStageFlags = vk::ShaderStageFlags::COMPUTE;
@@ -82,7 +83,7 @@ impl Timeline {
 
 impl Vulkan {
     pub fn new(lab: &Lab) -> Result<Self> {
-        let module = naga::front::wgsl::parse_str(&Clock::wgsl_with_immediates())?;
+        let module = naga::front::wgsl::parse_str(&crate::kernels::wgsl_with_immediates())?;
         let analysis =
             Validator::new(ValidationFlags::all(), Capabilities::IMMEDIATES).validate(&module)?;
         let options = naga::back::spv::Options { force_loop_bounding: false, ..Default::default() };
