@@ -43,7 +43,7 @@ fn a_lost_device_is_a_fault_however_it_shows(cx: &Context) -> Outcome {
     fails(block_on(event), DeviceLost, &[sign]);
     eventually("the whole device has failed", || idle.is_complete().is_err());
     fails(device.stream(), DeviceLost, &[sign]);
-    fails(theirs.wait(), Other, &[sign]);
+    fails(theirs.wait(), DeviceLost, &[sign]);
     Ok(earlier.wait()?)
 }
 

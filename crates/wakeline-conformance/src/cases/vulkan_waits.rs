@@ -105,7 +105,7 @@ fn the_users_semaphore_fails_at_its_highest_value(cx: &Context) -> Outcome {
     let watch = unsafe { device.adopt_semaphore(semaphore.raw.as_raw(), semaphore.clone()) }?;
     // No work of ours is unfinished, so only this semaphore is read.
     shim::JUMPS.store(true, SeqCst);
-    fails(watch.at(1).wait(), Other, &["jumped"]);
+    fails(watch.at(1).wait(), DeviceLost, &["jumped"]);
     shim::JUMPS.store(false, SeqCst);
     works(&stream);
     Ok(())

@@ -1,5 +1,6 @@
 //! Makes another engine's queue awaitable.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::{Arc, OnceLock, Weak};
 
@@ -17,7 +18,8 @@ use crate::{Error, ErrorKind, Event, Result, Stats};
 /// of your own. They wait as a device's events do, and any stream can wait for them.
 ///
 /// Values compare in wrapping order from where the port stood when the watch was made. Events keep
-/// the port alive.
+/// the port alive. A port's fault is an error of the kind [`ErrorKind::Other`], unless it is already
+/// one of this crate's.
 ///
 /// ```
 /// use std::sync::Arc;
@@ -53,6 +55,11 @@ fn shared_reactor() -> Result<Arc<Reactor>> {
     let reactor = Arc::new(Reactor::start(&Hosts::default())?);
     *shared = Some((Process::current(), Arc::downgrade(&reactor)));
     Ok(reactor)
+}
+
+fn as_ours(error: impl fmt::Display + Any) -> Error {
+    let ours = (&error as &dyn Any).downcast_ref::<Error>().cloned();
+    ours.unwrap_or_else(|| Error::new(ErrorKind::Other, error))
 }
 
 /// A port's `value` as the counter's, where all that is behind `zero` is 0.
@@ -139,10 +146,7 @@ impl<P: Port<Error: fmt::Display> + Send + Sync + 'static> Source for Watched<P>
     fn settle(&self, counter: &Counter, _: u64) -> Option<Point> {
         let query = || {
             let progress = self.port.query();
-            (
-                progress.reached,
-                progress.fault.map(|(from, why)| (from, Error::new(ErrorKind::Other, why))),
-            )
+            (progress.reached, progress.fault.map(|(from, why)| (from, as_ours(why))))
         };
         match catch("the port's query", query) {
             Ok((reached, fault)) => {
