@@ -42,6 +42,11 @@ pub(super) enum Stage {
     Started,
 }
 
+/// Once the exit has begun, every device counts as lost.
+pub(super) fn too_late() -> Error {
+    Error::new(ErrorKind::DeviceLost, "the process is exiting")
+}
+
 /// Holds up the exit while it lives.
 pub(super) struct Busy(&'static AtomicUsize);
 
@@ -61,7 +66,7 @@ impl Busy {
     }
 
     pub fn enter() -> Result<Self> {
-        Self::try_enter().ok_or_else(|| Error::new(ErrorKind::Driver, "the process is exiting"))
+        Self::try_enter().ok_or_else(too_late)
     }
 
     /// Goes on holding up the exit until `launch` has started, or is dropped.

@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::backend::cpu::Body;
+use crate::memory::try_to_vec;
 use crate::{CpuArgs, CpuBlock, Error, ErrorKind, Result};
 
 /// The most bytes in one form of a source.
@@ -154,15 +155,11 @@ impl Source {
 }
 
 fn keep(language: Language, code: &[u8]) -> Result<Arc<Vec<u8>>> {
-    let (what, mut copy) =
-        (format!("the {language:?} source has {} bytes", code.len()), Vec::new());
+    let what = format!("the {language:?} source has {} bytes", code.len());
     if code.len() > MAX_BYTES {
         return Err(Error::invalid(format_args!("{what}, and the limit is {MAX_BYTES}")));
     }
-    copy.try_reserve_exact(code.len())
-        .map_err(|why| Error::new(ErrorKind::OutOfMemory, format_args!("{what}: {why}")))?;
-    copy.extend_from_slice(code);
-    Ok(Arc::new(copy))
+    try_to_vec(code).map(Arc::new).map_err(|error| error.then(what))
 }
 
 impl fmt::Debug for Source {

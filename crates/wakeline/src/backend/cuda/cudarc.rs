@@ -1,4 +1,4 @@
-//! Adopts the contexts and streams of the `cudarc` crate, safely.
+//! Adopts the contexts and streams of the `cudarc` crate.
 
 use std::sync::Arc;
 
@@ -17,6 +17,10 @@ impl Stream {
     /// ```
     ///
     /// It needs the `cudarc` feature.
+    ///
+    /// Begin a graph capture on the stream only once our work on it has been awaited. A capture
+    /// takes in any thread's calls, and cudarc's graphs do not keep their memory alive, whether
+    /// that is cudarc's or ours. A call that finds a capture under way fails the stream.
     ///
     /// # Errors
     /// The stream is capturing a graph, or is the per-thread default stream.
@@ -38,6 +42,7 @@ impl Device {
     }
 
     /// Wraps one of cudarc's streams in this device's context, without opening another device.
+    /// What [`Stream::from_cudarc`] says of graph captures holds here too.
     ///
     /// It needs the `cudarc` feature.
     ///
@@ -45,7 +50,8 @@ impl Device {
     /// As for [`Stream::from_cudarc`], or the stream is of another context.
     pub fn stream_from_cudarc(&self, stream: &Arc<CudaStream>) -> Result<Stream> {
         let raw = RawStream::cuda(stream.context().cu_ctx().cast(), stream.cu_stream().cast());
-        // SAFETY: cudarc keeps both handles valid while its stream lives.
+        // SAFETY: cudarc keeps both handles valid while its stream lives. A graph of cudarc's that
+        // outlives its memory is no more sound without us.
         unsafe { self.adopt_stream(raw, stream.clone()) }
     }
 }

@@ -161,6 +161,7 @@ impl CudaMemory {
             match (place, &context.pool) {
                 (Place::Device, Some(pool)) => pool.alloc(&driver, context.service, bytes),
                 (Place::Device, None) => fetch(|address| driver.alloc(address, bytes)),
+                // The drivers align every allocation to 256 bytes, which is `SLICE_ALIGN`.
                 (Place::Host, _) => {
                     let flags = sys::HOST_PORTABLE.flag(driver.api);
                     fetch(|host| driver.host_alloc(host, bytes, flags)).map(Address)

@@ -8,7 +8,7 @@ use std::ops::Deref;
 
 use super::{Api, CAPTURE_RELAXED, Context, Driver, fetch};
 use crate::backend::exit;
-use crate::{Error, ErrorKind, RawDevice, RawStream, Result};
+use crate::{RawDevice, RawStream, Result};
 
 /// What the driver keeps current for each thread: CUDA's context, or HIP's device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,7 +97,7 @@ impl Driver {
     pub unsafe fn bind(&'static self, scope: Scope) -> Result<Bound> {
         let _busy = (self.api == Api::Hip).then(exit::Busy::briefly);
         if exit::has_begun() {
-            return Err(Error::new(ErrorKind::DeviceLost, "the process is exiting"));
+            return Err(exit::too_late());
         }
         let previous = self.current()?;
         let (switched, mut mode) = (previous != scope, CAPTURE_RELAXED.of(self.api));

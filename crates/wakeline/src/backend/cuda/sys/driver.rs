@@ -29,7 +29,6 @@ functions! {
             context_destroy(context: Context) = "cuCtxDestroy_v2" | "";
             current_context(context: *mut Context) = "cuCtxGetCurrent" | "";
             set_context(context: Context) = "cuCtxSetCurrent" | "";
-            context_flags(flags: *mut c_uint) = "cuCtxGetFlags" | "";
             current_device(device: *mut c_int) = "cuCtxGetDevice" | "hipGetDevice";
             set_device(device: c_int) = "" | "hipSetDevice";
             set_device_flags(flags: c_uint) = "" | "hipSetDeviceFlags";
@@ -55,7 +54,6 @@ functions! {
 
             priority_range(lowest: *mut c_int, highest: *mut c_int) = "cuCtxGetStreamPriorityRange" | "hipDeviceGetStreamPriorityRange";
             stream_create(stream: *mut Stream, flags: c_uint, priority: c_int) = "cuStreamCreateWithPriority" | "hipStreamCreateWithPriority";
-            stream_priority(stream: Stream, priority: *mut c_int) = "cuStreamGetPriority" | "hipStreamGetPriority";
             stream_destroy(stream: Stream) = "cuStreamDestroy_v2" | "hipStreamDestroy";
             stream_query(stream: Stream) = "cuStreamQuery" | "hipStreamQuery";
             stream_synchronize(stream: Stream) = "cuStreamSynchronize" | "hipStreamSynchronize";
@@ -87,9 +85,6 @@ functions! {
 
             exchange_capture_mode(mode: *mut c_int) = "cuThreadExchangeStreamCaptureMode" | "hipThreadExchangeStreamCaptureMode";
             capture_status(stream: Stream, status: *mut c_int) = "cuStreamIsCapturing" | "hipStreamIsCapturing";
-            begin_capture(stream: Stream, mode: c_int) = "cuStreamBeginCapture_v2" | "hipStreamBeginCapture";
-            end_capture(stream: Stream, graph: *mut Graph) = "cuStreamEndCapture" | "hipStreamEndCapture";
-            graph_destroy(graph: Graph) = "cuGraphDestroy" | "hipGraphDestroy";
 
             pool_create(pool: *mut Pool, props: *const PoolProps) = "cuMemPoolCreate" | "hipMemPoolCreate";
             pool_destroy(pool: Pool) = "cuMemPoolDestroy" | "hipMemPoolDestroy";

@@ -48,7 +48,6 @@ handles! {
     Module = "CUmodule" | "hipModule_t";
     Function = "CUfunction" | "hipFunction_t";
     Pool = "CUmemoryPool" | "hipMemPool_t";
-    Graph = "CUgraph" | "hipGraph_t";
     Program = "nvrtcProgram" | "hiprtcProgram";
     Address = "CUdeviceptr" | "hipDeviceptr_t";
 }
@@ -134,12 +133,10 @@ constants! {
 
     NON_BLOCKING = "CU_STREAM_NON_BLOCKING" 1 | "hipStreamNonBlocking" 1;
     PER_THREAD_STREAM = "CU_STREAM_PER_THREAD" 2 | "hipStreamPerThread" 2;
-    CAPTURE_GLOBAL = "CU_STREAM_CAPTURE_MODE_GLOBAL" 0 | "hipStreamCaptureModeGlobal" 0;
     CAPTURE_RELAXED = "CU_STREAM_CAPTURE_MODE_RELAXED" 2 | "hipStreamCaptureModeRelaxed" 2;
     NOT_CAPTURING = "CU_STREAM_CAPTURE_STATUS_NONE" 0 | "hipStreamCaptureStatusNone" 0;
     EVENT_BLOCKING = "CU_EVENT_BLOCKING_SYNC" 1 | "hipEventBlockingSync" 1;
     EVENT_UNTIMED = "CU_EVENT_DISABLE_TIMING" 2 | "hipEventDisableTiming" 2;
-    SCHEDULE_SPIN = "CU_CTX_SCHED_SPIN" 1 | "hipDeviceScheduleSpin" 1;
 
     HOST_PORTABLE = "CU_MEMHOSTALLOC_PORTABLE" 1 | "hipHostMallocPortable" 1;
     HOST_MAPPED = "CU_MEMHOSTALLOC_DEVICEMAP" 2 | "hipHostMallocMapped | hipHostMallocCoherent" 0x4000_0002;
