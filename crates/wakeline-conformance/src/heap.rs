@@ -17,15 +17,19 @@ mod system {
         }
     }
 
+    /// Makes later threads share one arena, as each one's own would take 64 MiB of a cap.
+    pub fn share() {
+        // SAFETY: it has no precondition.
+        unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
+    }
+
     /// Lets the address space grow by only `room` bytes from now on.
     pub fn cap(room: usize) -> Outcome {
         // A sanitizer's allocator aborts at the cap.
         allocated()?;
         let most = (Probe::new()?.mapped_bytes() + room) as libc::rlim_t;
-        // SAFETY: the calls only read their arguments.
+        // SAFETY: the call only reads its arguments.
         let refused = unsafe {
-            // Each thread's own arena would take 64 MiB of the room.
-            libc::mallopt(libc::M_ARENA_MAX, 1);
             libc::setrlimit(libc::RLIMIT_AS, &libc::rlimit { rlim_cur: most, rlim_max: most })
         };
         let mut beyond = Vec::<u8>::new();
@@ -44,6 +48,8 @@ mod system {
     pub fn allocated() -> Outcome<usize> {
         skip("this case measures the heap through glibc")
     }
+
+    pub fn share() {}
 
     pub fn cap(_: usize) -> Outcome {
         skip("this case caps the address space through glibc")

@@ -33,6 +33,7 @@ fn queued_work_runs_after_every_handle_is_gone(cx: &Context) -> Outcome {
 
 fn no_wake_is_lost_as_threads_park(cx: &Context) -> Outcome {
     for plan in cx.plans(&["auto", "block"])? {
+        let parks = plan == WaitPlan::block();
         let (device, stream, rig) = cx.rigged_with(|builder| builder.wait(plan))?;
         let (timeline, mut x) = (Timeline::new(), stream.zeros::<u64>(1)?);
         for round in 1..=300 {
@@ -47,6 +48,9 @@ fn no_wake_is_lost_as_threads_park(cx: &Context) -> Outcome {
             timeline.signal(round);
             assert_eq!(read(&stream, &x)?, [round]);
         }
+        // The backstop would make up for lost notifications, one round at a time.
+        let stats = device.stats();
+        assert!(!parks || stats.backstop_queries < 150, "{stats:?}");
         drop((device, stream, x));
         eventually("all is released", || rig.live() == 0);
     }

@@ -22,6 +22,12 @@ cases! {
 
 const MIB: usize = 1 << 20;
 
+/// A device whose threads take no arenas of their own, whenever they first run.
+fn open(cx: &Context) -> wakeline::Result<(Device, Stream)> {
+    heap::share();
+    cx.open()
+}
+
 /// The outcome of `work` on a stream of its own, whether the call or the stream reports it.
 fn attempt<T>(
     device: &Device,
@@ -46,7 +52,7 @@ fn streams_past_the_limit_are_refused(cx: &Context) -> Outcome {
 }
 
 fn the_most_streams_fit_within_a_memory_cap(cx: &Context) -> Outcome {
-    let (device, stream) = cx.open()?;
+    let (device, stream) = open(cx)?;
     heap::cap(256 * MIB)?;
     let more: Vec<_> = std::iter::from_fn(|| device.stream().ok()).collect();
     assert_eq!(more.len(), 65_535);
@@ -57,10 +63,9 @@ fn the_most_streams_fit_within_a_memory_cap(cx: &Context) -> Outcome {
     Ok(())
 }
 
-/// The sizes are above 64 MiB, which the arena of a thread that has started might still hold.
 fn sizes_past_a_memory_cap_are_refused(cx: &Context) -> Outcome {
     // Pages that are never written take no memory.
-    let ((device, stream), data) = (cx.open()?, vec![0u8; 512 * MIB]);
+    let ((device, stream), data) = (open(cx)?, vec![0u8; 512 * MIB]);
     heap::cap(256 * MIB)?;
     fails(attempt(&device, |stream| stream.zeros::<u8>(512 * MIB)), OutOfMemory, &["536870912"]);
     fails(block_on(device.alloc::<u8>(512 * MIB)), OutOfMemory, &["536870912"]);
@@ -75,7 +80,7 @@ fn sizes_past_a_memory_cap_are_refused(cx: &Context) -> Outcome {
 }
 
 fn a_backlog_fills_within_a_memory_cap(cx: &Context) -> Outcome {
-    let ((device, stream), data) = (cx.open()?, vec![0u8; 32 * MIB]);
+    let ((device, stream), data) = (open(cx)?, vec![0u8; 32 * MIB]);
     let (mut x, mut large) = (stream.zeros::<u8>(1)?, stream.zeros(data.len())?);
     heap::cap(128 * MIB)?;
     let (before, held) = (stream.total_ops(), gate(&stream)?);
@@ -96,7 +101,7 @@ fn a_backlog_fills_within_a_memory_cap(cx: &Context) -> Outcome {
 
 /// No size fits what the pools keep of the one before, nor beside it.
 fn pools_give_way_under_a_memory_cap(cx: &Context) -> Outcome {
-    let (device, _) = cx.open()?;
+    let (device, _) = open(cx)?;
     heap::cap(128 * MIB)?;
     for size in [64 * MIB, 72 * MIB] {
         drop(block_on(device.alloc::<u8>(size + 16 * MIB))?);
@@ -109,7 +114,7 @@ fn pools_give_way_under_a_memory_cap(cx: &Context) -> Outcome {
 }
 
 fn sources_and_plans_past_a_memory_cap_are_refused(cx: &Context) -> Outcome {
-    let ((device, stream), text) = (cx.open()?, String::from_utf8(vec![0; 256 * MIB + 1])?);
+    let ((device, stream), text) = (open(cx)?, String::from_utf8(vec![0; 256 * MIB + 1])?);
     heap::cap(128 * MIB)?;
     let build = |text: &str| block_on(device.build(Source::new().opencl(text).cpu("k", |_, _| {})));
     fails(build(&text), InvalidInput, &["268435457 bytes", "limit is 268435456"]);
@@ -121,7 +126,7 @@ fn sources_and_plans_past_a_memory_cap_are_refused(cx: &Context) -> Outcome {
 }
 
 fn lanes_and_workers_are_not_allocated_ahead_under_a_memory_cap(cx: &Context) -> Outcome {
-    let (device, _) = cx.open()?;
+    let (device, _) = open(cx)?;
     heap::cap(128 * MIB)?;
     let pipeline = Pipeline::new(&device).lanes(usize::MAX).depth(usize::MAX);
     let results =

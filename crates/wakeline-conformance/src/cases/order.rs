@@ -132,7 +132,9 @@ fn use_on_one_stream_waits_for_nothing(cx: &Context) -> Outcome {
         stream.copy(&x, &mut y)?;
         stream.copy(&y, &mut x)?;
     }
-    assert_eq!((rig.submissions.get() - before, rig.native_waits.get()), (21, 0));
+    // The feeder, which saw to the allocations, may still have the turn.
+    eventually("the driver has them all", || rig.submissions.get() - before == 21);
+    assert_eq!(rig.native_waits.get(), 0);
     latch.open();
     Ok(stream.record().wait()?)
 }

@@ -85,6 +85,13 @@ fn empty_work_succeeds_and_keeps_its_place(cx: &Context) -> Outcome {
     stream.fill(full.slice_mut(1..)?, 1)?;
     stream.copy(&x, &mut y)?;
     stream.copy_2d(&x, &mut full, Rect::new(0, 3))?;
+    stream.copy_peer(&Device::open("cpu")?.stream()?.zeros(0)?, &mut y)?;
+    let sees_no_bytes = |raw: &wakeline::Raw| {
+        assert!(raw.buffers.iter().map(|buffer| buffer.bytes).eq([0, 0]));
+        Ok(())
+    };
+    // SAFETY: the closure queues nothing.
+    unsafe { stream.enqueue((&x, &mut y), sees_no_bytes) }?;
     for grid in [Grid::linear(0), Grid::new([1, 0], 1), Grid::new(1, [1, 1, 0])] {
         // SAFETY: the types match, and no thread runs.
         unsafe { stream.launch(&kernels.get("bump"), grid, (1u32, &mut full)) }?;

@@ -152,7 +152,7 @@ fn a_busy_stream_batches_and_still_submits_what_nobody_awaits(cx: &Context) -> O
 
 fn a_batch_on_a_gpu_stays_short_for_the_watchdog(cx: &Context) -> Outcome {
     let (device, stream) = shim::open_as_gpu(cx)?;
-    let (kernels, mut x) = (Kernels::build(&device)?, stream.zeros(8)?);
+    let (kernels, mut x) = (Kernels::build(&device)?, block_on(device.alloc(8))?);
     let (latch, before) = (saturate(&stream)?, submissions());
     (0..3 * 16).try_for_each(|_| kernels.bump(&stream, &mut x))?;
     assert_eq!(submissions(), before + 3);

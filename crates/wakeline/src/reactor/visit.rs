@@ -15,6 +15,7 @@ use crate::sync::{AtomicBool, AtomicU32, Mutex};
 
 /// How often an awaited counter is queried for a fault that signals nothing.
 const BACKSTOP: Duration = Duration::from_millis(100);
+const _: () = assert!(BACKSTOP.as_millis() <= 250, "a fault must show well within a second");
 /// While completions come faster than wakes, they share one visit in each such period.
 const SHARED_WAKE: Duration = Duration::from_micros(100);
 

@@ -1,6 +1,7 @@
 //! Drivers that are missing, incomplete or unable to start.
 
-use std::fs;
+use std::ffi::{CString, c_char};
+use std::{fs, ptr};
 
 use libloading::Library;
 use wakeline::ErrorKind::{Build, NoDevice};
@@ -8,8 +9,8 @@ use wakeline::{Device, Source, block_on};
 use wakeline_sim::Setup;
 
 use super::harness::{Tests, skip};
-use super::raw::Api;
-use super::support::{Bench, fails, leaves};
+use super::raw::{Api, calls, foreign, out};
+use super::support::{BUMP, Bench, fails, leaves};
 
 pub fn add(tests: &mut Tests) {
     for api in Api::BOTH {
@@ -45,6 +46,7 @@ pub fn add(tests: &mut Tests) {
             without(&[compile]),
             Box::new(move |api| cannot_compile(api, compile)),
         );
+        add("a_binary_comes_before_the_source", without(&[]), Box::new(binaries_come_first));
         for optional in OPTIONAL.iter().map(|(cuda, hip)| api.name(cuda, hip)) {
             let name = format!("loading::works_without_{optional}");
             tests.add_for(api, &name, works).with(without(&[optional]));
@@ -140,6 +142,41 @@ fn ptx_needs_no_compiler(_: Api) {
     };
     fails(build("cuda:0"), Build, &["sm_80"]);
     build("cuda:1").unwrap().works();
+}
+
+/// What the simulated compiler makes of `BUMP` for the second device. For CUDA that is PTX, which
+/// the driver takes wherever it takes a cubin.
+fn compiled(api: Api) -> Vec<u8> {
+    let (text, none) = (CString::new(BUMP).unwrap(), ptr::null::<*const c_char>());
+    let target =
+        [if api == Api::Cuda { c"-arch=sm_90" } else { c"--offload-arch=gfx1100" }.as_ptr()];
+    let mut program = out(|it| {
+        ok!(
+            api,
+            nvrtcCreateProgram | hiprtcCreateProgram(it, text.as_ptr(), ptr::null(), 0, none, none)
+        )
+    });
+    ok!(api, nvrtcCompileProgram | hiprtcCompileProgram(program, 1, target.as_ptr()));
+    let mut code = vec![0u8; out(|it| ok!(api, nvrtcGetPTXSize | hiprtcGetCodeSize(program, it)))];
+    ok!(api, nvrtcGetPTX | hiprtcGetCode(program, code.as_mut_ptr().cast()));
+    ok!(api, nvrtcDestroyProgram | hiprtcDestroyProgram(&raw mut program));
+    code
+}
+
+fn binaries_come_first(api: Api) {
+    let devices = [0, 1].map(|index| Bench::open(api, index).device);
+    let binary = foreign(|| compiled(api));
+    // SAFETY: the compiler made it.
+    let alone = unsafe { Source::new().cuda_binary(&binary).hip_binary(&binary) };
+    let compiles = || calls(api.name("nvrtcCompileProgram", "hiprtcCompileProgram"));
+    // It does not fit the first device, which takes the source instead.
+    for (device, compilations) in devices.iter().cloned().zip([1, 0]) {
+        let (source, before) = (alone.clone().cuda(BUMP).hip(BUMP), compiles());
+        let kernel = block_on(device.build(source)).unwrap().kernel("bump").unwrap();
+        assert_eq!(compiles() - before, compilations);
+        Bench { stream: device.stream().unwrap(), device, kernel }.works();
+    }
+    fails(block_on(devices[0].build(alone)), Build, &[api.name("sm_80", "gfx90a")]);
 }
 
 fn bad_ptx_gives_the_log(api: Api) {
