@@ -58,6 +58,7 @@ fn check(trial: &Trial, json: bool, totals: &mut Totals, out: &mut impl Write) -
         Verdict::Passed => (&mut totals.passed, "passed", None),
         Verdict::Skipped(reason) => (&mut totals.skipped, "skipped", Some(reason)),
         Verdict::Failed(reason) => (&mut totals.failed, "failed", Some(reason)),
+        other => (&mut totals.failed, "failed", Some(format!("{other:?}"))),
     };
     *count += 1;
     let (device, case, seconds) = (trial.device(), trial.name(), start.elapsed().as_secs_f64());

@@ -9,6 +9,8 @@
 //! and under the plan in `WAKELINE_WAIT` unless it needs one of its own. With `WAKELINE_CHECK_WHOLE`,
 //! an unoptimised build does all the work of the long cases, and not a tenth.
 //!
+//! The trials and their names may change in any release.
+//!
 //! The process is the current executable again, so its `main` begins with [`serve`]:
 //!
 //! ```no_run
@@ -60,6 +62,7 @@ fn scaled(jobs: usize) -> usize {
 
 /// How a trial ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Verdict {
     /// The device behaved.
     Passed,

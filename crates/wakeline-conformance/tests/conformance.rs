@@ -21,6 +21,7 @@ fn test(name: String, run: impl FnOnce() -> Verdict + Send + 'static) -> Trial {
         Verdict::Passed => Ok(Completion::Completed),
         Verdict::Skipped(reason) => Ok(Completion::ignored_with(reason)),
         Verdict::Failed(reason) => Err(reason.into()),
+        other => Err(format!("{other:?}").into()),
     })
 }
 

@@ -5,17 +5,16 @@
 //!
 //! - a [`Port`] is what a wait needs from a queue, and a [`Line`] is a completion word;
 //! - a [`WaitPlan`] is the user's choice of strategy;
-//! - an [`Estimator`] learns how long work takes and how late this machine's timers fire;
-//! - a [`Wait`] is a pure state machine. Given the time and the port's answer, it gives a [`Step`];
+//! - an estimator learns how long work takes and how late this machine's timers fire;
+//! - a wait is a pure state machine. Given the time and the port's answer, it gives the next step;
 //! - the [`executor`] runs tasks on one thread, in the gaps between such waits.
 //!
 //! Time is an argument everywhere, so a test can replay any schedule under a [`ManualClock`].
 //!
 //! # Stability
 //!
-//! What `wakeline` re-exports follows semantic versioning. That is everything but the wait machine:
-//! [`Wait`], [`Step`], [`Work`], [`Estimator`], [`Signature`], [`SpinBudget`] and [`Backoff`]. Those
-//! change as the wait is tuned, in any release, so a crate that uses them pins an exact version.
+//! All that is documented here follows semantic versioning. The estimator and the wait machine are
+//! hidden, as they change whenever the wait is tuned.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -42,12 +41,16 @@ mod sync;
 mod time;
 mod wait;
 
+#[doc(hidden)]
 pub use backoff::Backoff;
+#[doc(hidden)]
 pub use budget::SpinBudget;
+#[doc(hidden)]
 pub use estimate::{Estimator, Signature};
 pub use line::{Line, LineError};
 pub use plan::{PlanError, Predict, WaitPlan};
 pub use port::{Bell, Port, Progress};
 pub use report::{Ending, Report};
 pub use time::{Clock, ManualClock, Time};
+#[doc(hidden)]
 pub use wait::{Step, Wait, Work};

@@ -60,6 +60,7 @@
 //! choices of the `auto` plan and all hidden items may change in any release.
 //!
 //! The API names two other crates: `bytemuck` 1 for [`Pod`], and `futures-core` 0.3 for its `Stream`.
+//! The `cudarc` feature adds cudarc 0.19, and stays with that version.
 
 #![warn(
     missing_debug_implementations,

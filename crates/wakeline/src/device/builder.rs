@@ -144,7 +144,8 @@ impl DeviceBuilder {
     ///
     /// # Safety
     /// What `wrap` gives keeps the contract of a back end where memory depends on it: its
-    /// allocations are valid, and no query passes a value whose work still runs.
+    /// allocations are valid, and no query passes a value whose work still runs. It calls the back end
+    /// below only as the runtime would, with handles that the runtime gave it.
     #[doc(hidden)]
     pub unsafe fn wrap(
         self,

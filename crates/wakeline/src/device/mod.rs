@@ -71,7 +71,8 @@ impl Device {
     /// ```
     ///
     /// # Safety
-    /// The handles in `raw` are valid, belong together, and stay valid while `owner` lives.
+    /// The handles in `raw` are valid, belong together, and stay valid while `owner` lives. They
+    /// may be used from any thread. Vulkan's keep to the terms of [`VulkanHandles`](crate::VulkanHandles).
     ///
     /// # Errors
     /// The back end is absent, or has no handles.

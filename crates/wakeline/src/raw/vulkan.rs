@@ -10,8 +10,8 @@ use crate::sync::Mutex;
 /// A Vulkan device with one of its queues.
 ///
 /// To be adopted, the instance must ask for Vulkan 1.2 or later, and the device must have
-/// `timelineSemaphore` enabled. From then on, use the queue only inside
-/// [`with_queue`](Self::with_queue).
+/// `timelineSemaphore` enabled, and all that [`features`](Self::features) names. From then on, use
+/// the queue only inside [`with_queue`](Self::with_queue).
 ///
 /// ```
 /// use wakeline::{Device, RawDevice, VulkanHandles};

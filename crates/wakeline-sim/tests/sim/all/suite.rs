@@ -83,5 +83,6 @@ fn run(trial: &Trial) {
         Verdict::Passed => (),
         Verdict::Skipped(why) => skip(&why),
         Verdict::Failed(why) => panic!("on {}: {why}", trial.device()),
+        other => panic!("on {}: {other:?}", trial.device()),
     }
 }
