@@ -281,7 +281,7 @@ impl Device {
             let mut streams = self.usable()?.live_streams();
             streams.retain(|stream| !stream.internal);
             let points: Arc<[_]> =
-                streams.iter().map(|stream| stream.record_all(site).point).collect();
+                streams.iter().map(|stream| stream.outcome_of_work(site)).collect();
             let mut event =
                 Stream::new(self, None)?.join(points.iter().cloned().map(Need::Outcome))?;
             event.extra = Extra::Joins(points);

@@ -230,7 +230,8 @@ impl<T> Backlog<T> {
         Err((state.load, state.left))
     }
 
-    /// The last value, and how many operations that stands for.
+    /// The last value, and how many operations that stands for. Unlike the value of a `record`, it
+    /// may yet be taken back, and so never be reached.
     pub fn count(&self) -> (u64, u64) {
         let state = self.state.lock();
         (state.last.0, state.last.0 - state.voided)

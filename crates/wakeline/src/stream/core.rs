@@ -13,6 +13,7 @@ use wakeline_core::{Bell, Signature, Time};
 use super::backlog::{Backlog, Cost, Limits, Route};
 use super::op::{Action, Need, Op};
 use super::quota::Seat;
+use super::retire::release_after;
 use crate::backend::{Command, Held, Origin, Queue};
 use crate::buffer::{Access, Span};
 use crate::device::unique_id;
@@ -154,7 +155,7 @@ impl Core {
             span.allocation.gather(*access, counter, &mut op.needs)?;
         }
         for point in op.needs.iter().map(Need::point) {
-            Self::of(&point.counter).inspect(|stream| stream.cover(point.value));
+            Self::of(&point.counter).inspect(|stream| _ = stream.cover(point.value));
         }
         let time = now();
         if time - Time::from_nanos(self.last_call.load(Relaxed)) > PAUSE
@@ -186,11 +187,13 @@ impl Core {
         self.submit(Op { needs, action: Action::Nothing }, &[], 0, exempt).map(drop)
     }
 
-    /// Makes sure that the counter will show when `value` has been reached.
-    pub(super) fn cover(self: &Arc<Self>, value: u64) {
-        let (_, route) = self.backlog.record(value, self.may_submit());
+    /// Makes sure that the counter will show when `value` has been reached, or the last value if
+    /// that is less. Gives which, and no refusal can take that one back.
+    pub(super) fn cover(self: &Arc<Self>, value: u64) -> u64 {
+        let ((last, _), route) = self.backlog.record(value, self.may_submit());
         // Only an operation can be refused.
         _ = self.follow(route, Cost::default());
+        value.min(last)
     }
 
     /// If the stream is adopted, queues an operation that stands for the other library's work so
@@ -207,17 +210,30 @@ impl Core {
     }
 
     /// The event of all that has been queued, by us or by another library.
-    pub fn record_all(self: &Arc<Self>, site: Signature) -> Event {
+    pub(super) fn record_all(self: &Arc<Self>, site: Signature) -> Event {
         self.follow_foreign(site).map_or_else(|error| Event::failed(&error), |()| self.record())
     }
 
-    /// The point that retires last of all that has been queued, even if the stream has failed.
+    /// For the device: the point of [`record_all`](Self::record_all).
+    pub fn outcome_of_work(self: &Arc<Self>, site: Signature) -> Point {
+        self.outlive_foreign(self.record_all(site).point)
+    }
+
+    /// For the device: the point that retires last of all that has been queued, even if the stream
+    /// has failed.
     pub fn end_of_work(self: &Arc<Self>, site: Signature) -> Point {
         // A stream that refuses this has only our own work to show.
         _ = self.follow_foreign(site);
-        let last = self.backlog.count().0;
-        self.cover(last);
-        self.counter.at(last)
+        self.outlive_foreign(self.counter.at(self.cover(u64::MAX)))
+    }
+
+    /// Keeps an adopted stream until `point`, which the device may have queued after the last
+    /// handle was dropped.
+    fn outlive_foreign(&self, point: Point) -> Point {
+        if let Origin::Adopted(..) = self.origin {
+            release_after(&point);
+        }
+        point
     }
 
     /// The event of all that we have queued.

@@ -19,6 +19,7 @@ pub(crate) use backlog::Limits;
 pub(crate) use op::Need;
 use op::{Action, Op};
 pub(crate) use quota::Quota;
+use retire::Handle;
 pub(crate) use retire::release_after;
 pub use transfer::{Download, Transfer};
 
@@ -68,14 +69,6 @@ pub enum Priority {
 /// ```
 #[derive(Clone)]
 pub struct Stream(Arc<Local<Handle>>);
-
-struct Handle(Arc<Core>);
-
-impl Drop for Handle {
-    fn drop(&mut self) {
-        release_after(&self.0.counter.at(self.0.backlog.count().0));
-    }
-}
 
 impl Stream {
     /// With no `origin`, the stream is the runtime's own.

@@ -123,8 +123,16 @@ pub(crate) fn release_after(point: &Point) {
     if point.counter.retired() < point.counter.knowable(point.value)
         && let Some(stream) = Core::of(&point.counter)
     {
-        stream.cover(point.value);
-        stream.sweep_after(point.value);
+        stream.sweep_after(stream.cover(point.value));
+    }
+}
+
+/// What a user's clones of a stream share. The stream outlives it until its work is done.
+pub(super) struct Handle(pub Arc<Core>);
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        release_after(&self.0.counter.at(self.0.backlog.count().0));
     }
 }
 
