@@ -15,9 +15,11 @@ extern crate self as wakeline_core;
 mod shim;
 mod models;
 
-pub(crate) use shim::backend::{self, Raw, RawStream};
+pub(crate) use device::{Device, DeviceInfo};
+pub(crate) use shim::backend::{self, Raw, RawStream, kernel, memory};
 pub(crate) use shim::{libc::*, opencl::cl3::*, sync, unwind};
-pub(crate) use wakeline::DeviceKind;
+pub(crate) use stream::{backlog, buffer};
+pub(crate) use wakeline::{DeviceKind, Priority};
 
 macro_rules! mount {
     ($($name:ident = $path:literal;)*) => {$(
@@ -44,12 +46,12 @@ mount! {
     events = "../../src/event/mod.rs";
 }
 
-#[path = "../../src/stream/backlog.rs"]
-mod backlog;
 #[path = "../../src/backend/burst.rs"]
 pub(crate) mod burst;
 #[path = "../../src/deferred.rs"]
 mod deferred;
+#[path = "shim/device.rs"]
+mod device;
 #[path = "../../../wakeline-core/src/executor/mod.rs"]
 mod executor;
 #[path = "../../src/backend/exit.rs"]
@@ -62,6 +64,8 @@ mod fork;
 mod pipeline;
 #[path = "../../src/role.rs"]
 mod role;
+#[path = "shim/stream.rs"]
+mod stream;
 #[path = "../../src/executor.rs"]
 mod system_executor;
 #[path = "../../src/workers.rs"]
@@ -87,8 +91,8 @@ mod reactor {
 
 pub(crate) use reactor::Stats;
 
-mod device {
-    pub(crate) fn default_plan() -> crate::Result<crate::WaitPlan> {
-        Ok(crate::WaitPlan::auto())
-    }
+/// Both the runtime and `cl3` have a module of this name.
+mod event {
+    pub(crate) use crate::events::*;
+    pub(crate) use crate::shim::opencl::cl3::event::*;
 }

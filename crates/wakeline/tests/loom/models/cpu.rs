@@ -11,6 +11,7 @@ use queue::CpuQueue;
 
 use super::*;
 use crate::backend::{Command, Launch, Queue};
+use crate::kernel::Entry;
 use crate::shim::cpu::{Cores, kernel, memory};
 use crate::workers::Workers;
 use crate::{Error, Result};
@@ -22,7 +23,8 @@ fn cores(count: usize) -> Arc<Cores> {
 }
 
 fn submit(queue: &CpuQueue, value: u64, work: impl FnOnce() -> Result<()> + Send + 'static) {
-    let mut command = Command::Foreign { buffers: (), closure: Some(Box::new(|_| work())) };
+    let (buffers, site) = Default::default();
+    let mut command = Command::Foreign { buffers, closure: Some(Box::new(|_| work())), site };
     // SAFETY: the command names no memory.
     unsafe { queue.submit(value, &mut command) }.unwrap();
 }
@@ -63,11 +65,11 @@ fn a_launch_returns_once_each_block_has_run_once() {
             body: Box::new(move |block, _| _ = counts[block.index[0]].fetch_add(1, Relaxed)),
         });
         let launch = Launch {
-            kernel: Box::new(kernel),
+            kernel: Arc::new(Entry { id: 0, native: Arc::new(Box::new(kernel)) }),
             blocks: [2, 1, 1],
             block: [1; 3],
             shared: 0,
-            args: (),
+            args: Default::default(),
         };
         Job::new(&launch).run(&cores(2)).unwrap();
         assert_eq!(runs.each_ref().map(|runs| runs.load(Relaxed)), [1, 1]);

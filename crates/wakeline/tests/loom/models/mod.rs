@@ -12,6 +12,7 @@ mod line;
 mod opencl;
 mod pipeline;
 mod reactor;
+mod stream;
 mod waiters;
 mod workers;
 

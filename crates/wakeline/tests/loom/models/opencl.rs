@@ -16,8 +16,8 @@ use crate::shim::opencl::{command, device_of, handle};
 type Context = crate::shim::opencl::Context<gate::Gate>;
 
 fn queues() -> [Arc<ClQueue>; 2] {
-    let context = Context::new();
-    [(); 2].map(|()| Arc::new(ClQueue::new(context.clone(), &Origin::New(())).unwrap()))
+    let (context, origin) = (Context::new(), Origin::New(crate::Priority::Normal));
+    [(); 2].map(|()| Arc::new(ClQueue::new(context.clone(), &origin).unwrap()))
 }
 
 fn write(queue: &ClQueue, value: u64) {

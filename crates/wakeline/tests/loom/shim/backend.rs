@@ -1,80 +1,59 @@
-//! As much of the contract between the runtime and a back end as a queue needs.
+//! As much of the contract between the runtime and a back end as a queue and a stream need.
+
+#[path = "../../../src/backend/command.rs"]
+mod command;
 
 use std::any::Any;
 use std::ffi::c_void;
 use std::sync::Arc;
 
-pub use wakeline::backend::{Fence, Keep, Stamp};
+pub(crate) use command::{Argument, Command, Foreign, Held, Launch, Region, Stamp};
+pub use wakeline::backend::{Fence, Keep, Memory};
 
-use crate::{Error, Port, Result};
+use crate::{Error, Port, Priority, Result};
 pub(crate) use crate::{burst, fault};
 
-pub type Foreign = Box<dyn FnOnce(&Raw) -> Result<()> + Send>;
+pub mod memory {
+    use super::*;
 
-pub enum Command {
-    Write {
-        from: Region,
-        to: Region,
-    },
-    Read {
-        from: Region,
-        to: Region,
-    },
-    Copy {
-        from: Region,
-        to: Region,
-    },
-    Copy2d {
-        from: Region,
-        from_pitch: usize,
-        to: Region,
-        to_pitch: usize,
-        width: usize,
-        rows: usize,
-    },
-    Fill {
-        to: Region,
-        pattern: Arc<[u8]>,
-    },
-    Repeat {},
-    Launch(Launch),
-    Stamp(Stamp),
-    Foreign {
-        buffers: (),
-        closure: Option<Foreign>,
-    },
-}
+    pub type Pool = ();
 
-#[derive(Default)]
-pub struct Region {
-    pub offset: usize,
-    pub bytes: usize,
-}
+    pub struct Block;
 
-impl Region {
-    pub fn host(&self) -> *mut u8 {
-        std::ptr::null_mut()
+    impl Block {
+        pub fn memory(&self) -> Result<&dyn Memory> {
+            Ok(self)
+        }
+    }
+
+    impl Memory for Block {
+        fn as_any(&self) -> &dyn Any {
+            self
+        }
+
+        fn host(&self) -> *mut u8 {
+            std::ptr::null_mut()
+        }
     }
 }
 
-pub struct Launch {
-    pub kernel: Box<dyn Any>,
-    pub blocks: [usize; 3],
-    pub block: [usize; 3],
-    pub shared: usize,
-    pub args: (),
+pub mod kernel {
+    pub struct Entry {
+        pub id: u64,
+        pub native: std::sync::Arc<Box<dyn std::any::Any + Send + Sync>>,
+    }
 }
 
-impl Launch {
-    pub fn native<K: Any>(&self) -> &K {
-        self.kernel.downcast_ref().unwrap()
+impl Default for Region {
+    fn default() -> Self {
+        Self { block: Arc::new(memory::Block), offset: 0, bytes: 0 }
     }
 }
 
 pub struct Raw;
 
 impl Raw {
-    pub fn new(_: RawStream, _: &(), _: impl Fn(&Region) -> *mut c_void) -> Self {
+    pub fn new(_: RawStream, _: &[Argument], _: impl Fn(&Region) -> *mut c_void) -> Self {
         Self
     }
 }
@@ -85,8 +64,13 @@ pub enum RawStream {
     OpenCl { queue: *mut c_void },
 }
 
+// SAFETY: a handle is only a number.
+unsafe impl Send for RawStream {}
+// SAFETY: as above.
+unsafe impl Sync for RawStream {}
+
 pub enum Origin {
-    New(()),
+    New(Priority),
     Adopted(RawStream, Keep),
 }
 
@@ -94,10 +78,25 @@ pub fn foreign_stream(_: RawStream, _: *mut c_void) -> Error {
     Error::invalid("no model adopts a stream")
 }
 
-pub trait Queue: Port<Error = Error> {
+pub trait Backend: Send + Sync {
+    fn queue(&self, origin: &Origin) -> Result<Box<dyn Queue>>;
+    fn depth(&self) -> usize;
+}
+
+impl dyn Backend {
+    pub fn bound<R>(&self, work: impl FnOnce() -> R) -> R {
+        work()
+    }
+}
+
+pub trait Queue: Port<Error = Error> + Send + Sync {
     unsafe fn submit(&self, value: u64, command: &mut Command) -> Result<()>;
     fn record(&self, value: u64) -> Result<()>;
     fn flush(&self) -> Result<()>;
     fn fence(&self, value: u64) -> Result<Fence>;
     fn wait(&self, fence: Fence) -> Result<()>;
+
+    fn is_full(&self) -> bool {
+        false
+    }
 }

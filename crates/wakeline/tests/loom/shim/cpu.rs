@@ -25,7 +25,7 @@ pub mod kernel {
     pub struct CpuArgs;
 
     impl CpuArgs {
-        pub fn new(_: &()) -> Self {
+        pub fn new(_: &[crate::backend::Argument]) -> Self {
             Self
         }
     }

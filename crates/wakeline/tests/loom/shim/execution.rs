@@ -10,7 +10,7 @@ use std::sync::{Mutex, PoisonError};
 use loom::sync::atomic::AtomicU64 as Word;
 
 /// The most atomics that one execution uses.
-const WORDS: usize = 24;
+const WORDS: usize = 40;
 
 static EXECUTION: AtomicU64 = AtomicU64::new(0);
 /// Made before any thread starts, as loom counts the making of an atomic as a write to it.
