@@ -13,6 +13,7 @@
 //!
 //! [`Bell`]: wakeline_core::Bell
 
+mod bells;
 pub mod burst;
 mod command;
 pub(crate) mod cpu;

@@ -11,6 +11,7 @@ use wakeline_core::{Bell, Line, Port, Progress, Time};
 use super::Cores;
 use super::launch::Job;
 use super::memory::{Bytes, copy, fill};
+use crate::backend::bells::Bells;
 use crate::backend::{Command, Fence, Foreign, Queue, Stamp};
 use crate::reactor::now;
 use crate::sync::{AtomicBool, Mutex, OnceLock};
@@ -50,8 +51,7 @@ struct State {
     last: u64,
     /// A thread drains `work`, or another stream's bell will start one.
     has_thread: bool,
-    /// In rising order of value.
-    bells: VecDeque<(u64, Bell)>,
+    bells: Bells,
 }
 
 impl CpuQueue {
@@ -145,10 +145,11 @@ impl Shared {
     fn advance(&self, value: u64) {
         self.reached.store(value);
         let mut state = self.state.lock();
-        while state.bells.front().is_some_and(|(at, _)| *at <= value) {
-            let due = state.bells.pop_front();
+        while let Some((_, bell)) = state.bells.take_due(value) {
             drop(state);
-            due.inspect(|(_, bell)| bell.ring(value));
+            bell.ring(value);
+            // It may be all that keeps another stream.
+            drop(bell);
             state = self.state.lock();
         }
     }
@@ -160,8 +161,7 @@ impl Shared {
             drop(state);
             return bell.ring(value);
         }
-        let place = state.bells.partition_point(|(at, _)| *at < value || *at == value && !first);
-        state.bells.insert(place, (value, bell.clone()));
+        if first { state.bells.add_first(value, bell) } else { state.bells.add(value, bell) }
     }
 }
 

@@ -3,7 +3,6 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use wakeline_core::{Bell, Line, Progress};
@@ -12,9 +11,10 @@ use super::context::Context;
 use super::events::Event;
 use super::sys::{self, Bound};
 use super::words::Word;
+use crate::backend::bells::Bells;
 use crate::backend::fault::Fault;
 use crate::backend::{Keep, Stamp};
-use crate::sync::Mutex;
+use crate::sync::{AtomicU64, Mutex};
 use crate::{Error, ErrorKind, Result};
 
 /// After this many failed queries in a row, the stream can no longer be followed.
@@ -41,8 +41,7 @@ struct State {
     reached: u64,
     fault: Fault,
     failed_queries: u32,
-    /// In rising order of value.
-    bells: VecDeque<(u64, Bell)>,
+    bells: Bells,
     word_abandoned: bool,
     has_notifier: bool,
     /// The last blocking wait proved nothing, so the next request is refused and polled for.
@@ -176,7 +175,7 @@ impl Marks {
             state.wait_failed |= oldest.is_none() && !state.marks.is_empty();
             let hopeless = state.fault.is_fatal() || state.wait_failed;
             let Some(event) = oldest.filter(|_| value > state.reached && !hopeless) else {
-                let (reached, due) = (state.reached, state.bells.pop_front());
+                let (reached, due) = (state.reached, state.bells.take_due(value));
                 drop(state);
                 due.into_iter().for_each(|(value, bell)| bell.ring(value.max(reached)));
                 state = self.state.lock();
@@ -223,8 +222,7 @@ impl Marks {
             state.wait_failed &= state.has_notifier;
             return false;
         }
-        let place = state.bells.partition_point(|(at, _)| *at <= value);
-        state.bells.insert(place, (value, bell.clone()));
+        state.bells.add(value, bell);
         if !std::mem::replace(&mut state.has_notifier, true) {
             drop(state);
             let marks = self.clone();

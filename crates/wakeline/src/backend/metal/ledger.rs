@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use wakeline_core::{Bell, Line, Port, Progress};
 
 use crate::backend::Stamp;
+use crate::backend::bells::Bells;
 use crate::backend::fault::Fault;
 use crate::sync::Mutex;
 use crate::{Error, Result};
@@ -33,8 +34,7 @@ struct State {
     /// The latest time at which a passed batch ended.
     clock: Duration,
     fault: Fault,
-    /// In order of their values.
-    requests: VecDeque<(u64, Bell)>,
+    bells: Bells,
     /// The last batch is open, and is due once fewer than this many are ahead of it.
     due_under: Option<usize>,
 }
@@ -114,11 +114,11 @@ impl Ledger {
         state.batches[(number - state.passed) as usize].ended = Some(ended);
         state.advance();
         let reached = state.reached;
-        let met = state.requests.partition_point(|(value, _)| *value <= reached);
-        let mut rings: SmallVec<[_; 2]> = state.requests.drain(..met).collect();
+        let met = std::iter::from_fn(|| state.bells.take_due(reached));
+        let mut rings: SmallVec<[_; 2]> = met.collect();
         if was_well && state.fault.is_set() {
             // These have failed. They stay, for those who wait for the work to retire.
-            rings.extend(state.requests.iter().cloned());
+            rings.extend(state.bells.iter().cloned());
         }
         let is_due = state.due_under.take_if(|enough| state.batches.len() <= *enough).is_some();
         drop(guard);
@@ -153,8 +153,7 @@ impl Port for Ledger {
         let mut state = self.state.lock();
         let reached = state.reached;
         if reached < value {
-            let place = state.requests.partition_point(|(earlier, _)| *earlier <= value);
-            state.requests.insert(place, (value, bell.clone()));
+            state.bells.add(value, bell);
         } else {
             drop(state);
             // The handler may not have got that far, and whoever is woken looks at the word first.

@@ -1,7 +1,6 @@
 //! Timeline semaphores: the one of each stream, and those of other libraries.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 use ash::vk;
@@ -11,6 +10,7 @@ use super::gpu::Gpu;
 use super::handle::{Call, Owned, in_driver};
 use super::waiter::{self, Asked, Then, Waiter};
 use crate::backend::Keep;
+use crate::sync::AtomicU64;
 use crate::{Error, ErrorKind, Result};
 
 /// One value of a timeline.

@@ -10,10 +10,8 @@
 //! While nothing is asked about, it sleeps on a condition variable.
 
 use std::collections::VecDeque;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Weak};
-use std::thread;
 
 use ash::vk;
 use wakeline_core::Bell;
@@ -24,7 +22,7 @@ use super::timeline::{Point, Timeline, wait_for_any};
 use crate::Result;
 use crate::backend::Keep;
 use crate::backend::exit::{Busy, FirstLaunch, Stage};
-use crate::sync::{Condvar, Mutex};
+use crate::sync::{AtomicBool, Condvar, Mutex, MutexGuard, thread};
 use crate::unwind::contain;
 use crate::workers::refused;
 
@@ -37,7 +35,7 @@ const THREAD: &str = "wakeline-vulkan";
 /// that to another.
 pub(super) fn release(owner: Keep) {
     let work = move || contain(|| drop(owner));
-    if thread::current().name() != Some(THREAD) {
+    if std::thread::current().name() != Some(THREAD) {
         return work();
     }
     // With no thread to be had, the closure is dropped here.
@@ -194,7 +192,7 @@ impl State {
 
 impl Shared {
     /// Makes the thread look at the state again.
-    fn rouse(&self, mut state: std::sync::MutexGuard<'_, State>) {
+    fn rouse(&self, mut state: MutexGuard<'_, State>) {
         if state.sleep == Sleep::Idle {
             state.sleep = Sleep::None;
             drop(state);

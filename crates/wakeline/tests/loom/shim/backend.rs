@@ -11,7 +11,7 @@ pub(crate) use command::{Argument, Command, Foreign, Held, Launch, Region, Stamp
 pub use wakeline::backend::{Fence, Keep, Memory};
 
 use crate::{Error, Port, Priority, Result};
-pub(crate) use crate::{burst, fault};
+pub(crate) use crate::{burst, exit, fault, shim::bells};
 
 pub mod memory {
     use super::*;

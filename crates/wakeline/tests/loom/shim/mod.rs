@@ -11,6 +11,8 @@ macro_rules! thread_local {
 
 mod atomic;
 pub mod backend;
+#[path = "../../../src/backend/bells.rs"]
+pub mod bells;
 pub mod clock;
 pub mod cpu;
 mod execution;
