@@ -20,11 +20,6 @@ impl Fault {
         });
     }
 
-    #[cfg(all(feature = "metal", any(target_os = "macos", test)))]
-    pub fn is_set(&self) -> bool {
-        self.0.is_some()
-    }
-
     pub fn is_fatal(&self) -> bool {
         self.0.as_ref().is_some_and(|(_, error)| error.kind() == ErrorKind::DeviceLost)
     }

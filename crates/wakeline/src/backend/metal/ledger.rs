@@ -34,6 +34,9 @@ struct State {
     /// The latest time at which a passed batch ended.
     clock: Duration,
     fault: Fault,
+    /// Something has failed since the last query. Bells ring for that and stay, for those who wait
+    /// for the work to retire.
+    unreported: bool,
     bells: Bells,
     /// The last batch is open, and is due once fewer than this many are ahead of it.
     due_under: Option<usize>,
@@ -48,6 +51,11 @@ struct Batch {
 }
 
 impl State {
+    fn fail(&mut self, value: u64, error: Error) {
+        self.fault.note(value, error);
+        self.unreported = true;
+    }
+
     /// Moves past the batches that have ended.
     fn advance(&mut self) {
         while let Some(ended) = self.batches.front_mut().and_then(|batch| batch.ended.take()) {
@@ -59,7 +67,7 @@ impl State {
                     self.clock = self.clock.max(time);
                     stamp.inspect(|stamp| _ = stamp.set(self.clock));
                 }
-                Err(error) => self.fault.note(first, error),
+                Err(error) => self.fail(first, error),
             }
         }
     }
@@ -95,7 +103,7 @@ impl Ledger {
 
     /// Fails `value` and all later ones, which have not been recorded yet.
     pub fn fail(&self, value: u64, error: Error) {
-        self.state.lock().fault.note(value, error);
+        self.state.lock().fail(value, error);
     }
 
     /// Whether `enough` batches are ahead of the open one to keep the GPU busy. If so, an
@@ -110,14 +118,12 @@ impl Ledger {
     pub fn end(&self, number: u64, ended: Result<Duration>, due: impl FnOnce()) {
         let mut guard = self.state.lock();
         let state = &mut *guard;
-        let was_well = !state.fault.is_set();
         state.batches[(number - state.passed) as usize].ended = Some(ended);
         state.advance();
         let reached = state.reached;
         let met = std::iter::from_fn(|| state.bells.take_due(reached));
         let mut rings: SmallVec<[_; 2]> = met.collect();
-        if was_well && state.fault.is_set() {
-            // These have failed. They stay, for those who wait for the work to retire.
+        if state.unreported {
             rings.extend(state.bells.iter().cloned());
         }
         let is_due = state.due_under.take_if(|enough| state.batches.len() <= *enough).is_some();
@@ -141,7 +147,8 @@ impl Port for Ledger {
     type Error = Error;
 
     fn query(&self) -> Progress<Error> {
-        let state = self.state.lock();
+        let mut state = self.state.lock();
+        state.unreported = false;
         state.fault.progress(state.reached)
     }
 
@@ -154,7 +161,8 @@ impl Port for Ledger {
         let reached = state.reached;
         if reached < value {
             state.bells.add(value, bell);
-        } else {
+        }
+        if reached >= value || state.unreported {
             drop(state);
             // The handler may not have got that far, and whoever is woken looks at the word first.
             self.store(reached);
