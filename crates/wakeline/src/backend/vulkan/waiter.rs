@@ -7,7 +7,7 @@
 //!   queue signals in order, so nothing that is asked about can come sooner, and no interrupt is
 //!   needed.
 //!
-//! While nothing is asked about, it sleeps on a condition variable.
+//! While the driver has nothing for it to wait for, it sleeps on a condition variable.
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -136,6 +136,9 @@ impl Waiter {
             }
             state.oldest();
             state.submitted.push_back((timeline.clone(), number));
+            if state.sleep == Sleep::Idle && !state.requests.is_empty() {
+                self.0.rouse(state);
+            }
         }
     }
 
@@ -211,12 +214,21 @@ impl Shared {
         }
     }
 
+    /// Whether no request is due, and there is nothing in the driver to sleep on for one. A parked
+    /// batch may never be submitted, as a failed device's streams are dropped with theirs.
+    fn is_idle(&self, state: &mut State) -> bool {
+        state.requests.is_empty()
+            || matches!(self.way, Way::InOrder { .. })
+                && state.oldest().is_none()
+                && !state.requests.iter().any(|((timeline, value), _)| timeline.has_seen(*value))
+    }
+
     fn work(&self) {
         let (mut points, mut due) = (Vec::<Point>::new(), Vec::new());
         let (mut semaphores, mut values) = (Vec::new(), Vec::new());
         loop {
             let mut state = self.state.lock();
-            while state.requests.is_empty() && !state.closed {
+            while !state.closed && self.is_idle(&mut state) {
                 state.sleep = Sleep::Idle;
                 state = self.asked.wait(state);
             }
