@@ -4,15 +4,19 @@
 mod backlog;
 mod budget;
 mod cpu;
+mod cuda;
 mod events;
 mod executor;
 #[cfg(unix)]
 mod exit;
 mod line;
+mod metal;
 mod opencl;
 mod pipeline;
 mod reactor;
 mod stream;
+#[cfg(feature = "vulkan")]
+mod vulkan;
 mod waiters;
 mod workers;
 
@@ -93,12 +97,28 @@ fn poll<F: Future + Unpin>(future: &mut F, waker: &Waker) -> Poll<F::Output> {
     Pin::new(future).poll(&mut Context::from_waker(waker))
 }
 
-/// Blocks until `port` rings for `value`, and gives the first value that a query says has failed.
-fn await_value(port: &impl crate::Port, value: u64) -> Result<(), u64> {
+/// Asks `port` to ring for `value`, which gives the token.
+fn arm(port: &impl crate::Port, value: u64) -> Arc<Token> {
     let rung = Arc::new(Token::default());
     let token = rung.clone();
-    assert!(port.notify(value, &crate::Bell::new(move |_| token.give())));
+    let bell = crate::Bell::new(move |rung_with| {
+        assert!(rung_with >= value);
+        token.give();
+    });
+    assert!(port.notify(value, &bell));
+    rung
+}
+
+/// Blocks until the token is given. Gives what a query then says has been reached, and has failed.
+fn once_rung(port: &impl crate::Port, rung: &Token) -> (u64, Option<u64>) {
     rung.take();
+    let progress = port.query();
+    (progress.reached, progress.fault.map(|(from, _)| from))
+}
+
+/// Blocks until `port` rings for `value`, and gives the first value that a query says has failed.
+fn await_value(port: &impl crate::Port, value: u64) -> Result<(), u64> {
+    arm(port, value).take();
     loop {
         let progress = port.query();
         if progress.reached >= value {
