@@ -141,6 +141,10 @@ pub mod handle {
 
     pub struct Busy;
 
+    impl Drop for Busy {
+        fn drop(&mut self) {}
+    }
+
     /// The process does not exit, and counting each call would multiply the orders.
     pub fn in_driver() -> Result<Busy> {
         Ok(Busy)
