@@ -25,6 +25,7 @@ pub fn add(tests: &mut Tests) {
             an_adopted_context_is_kept_and_not_released,
         );
         add("the_driver_copies_between_devices", the_driver_copies_between_devices);
+        add("a_copy_keeps_its_source_device", a_copy_keeps_its_source_device);
         add("the_l2_reset_is_one_call", the_l2_reset_is_one_call);
     }
 }
@@ -162,6 +163,23 @@ fn the_driver_copies_between_devices(api: Api) {
     other.stream.copy_peer(&to, &mut far).unwrap();
     assert_eq!(block_on(other.stream.download(&far)).unwrap(), [1, 2]);
     drop((here, to, other, far));
+    leaves("");
+}
+
+/// Else its memory would be freed with no worker left to do it, which is a breach.
+fn a_copy_keeps_its_source_device(api: Api) {
+    let [here, there] = [0, 1].map(|index| Bench::open(api, index));
+    let (from, mut to) = (there.stream.upload(&[1, 2]).unwrap(), here.stream.zeros(2).unwrap());
+    there.stream.record().wait().unwrap();
+    let latch = hold(&here.stream);
+    here.stream.copy_peer(&from, &mut to).unwrap();
+    let copied = here.stream.record();
+    drop((from, there));
+    // Time for the threads to end, if nothing keeps them.
+    assert!(!copied.wait_timeout(std::time::Duration::from_millis(100)).unwrap());
+    drop(latch);
+    assert_eq!(block_on(here.stream.download(&to)).unwrap(), [1, 2]);
+    drop((here, to, copied));
     leaves("");
 }
 
