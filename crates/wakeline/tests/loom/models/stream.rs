@@ -26,12 +26,6 @@ impl Rig {
     fn stream(&self) -> Stream {
         Stream::new(&self.device, Origin::New(Priority::Normal))
     }
-
-    /// Lets the paused driver go on, on a thread of its own.
-    fn resume(&self) {
-        let driver = self.driver.clone();
-        spawn(move || driver.resume());
-    }
 }
 
 /// Runs `body` on a device whose queues take two commands. A stream that never lets go of the
@@ -54,10 +48,6 @@ fn on_device(preemptions: usize, body: impl Fn(&Rig) + Copy + Send + Sync + 'sta
 /// Queues a command that alone keeps its memory.
 fn queue(stream: &Arc<Core>, fate: Fate) -> Result<u64> {
     stream.queue(fate.command(Arc::new(Block)), &[])
-}
-
-fn access(stream: &Arc<Core>, allocation: &Allocation, access: Access, fate: Fate) -> Result<u64> {
-    stream.queue(fate.command(Arc::new(Block)), &[(Span { allocation, bytes: 1 }, access)])
 }
 
 /// Blocks until the device has finished with `point`, well or badly.
@@ -85,15 +75,31 @@ fn racing_callers_and_the_feeder_submit_one_at_a_time() {
 }
 
 #[test]
-fn a_signal_that_races_the_hold_brings_the_feeder_back() {
-    on_device(1, |rig| {
-        let (stream, gate) = (rig.stream(), Timeline::new());
-        let opened = gate.at(1);
-        spawn(move || gate.signal(1));
-        stream.wait(&opened);
-        queue(&stream, Runs).unwrap();
+fn a_signal_that_races_the_hold_brings_the_feeder_back_and_makes_room() {
+    for fate in [Runs, IsRefused] {
+        on_device(1, move |rig| {
+            let (stream, gate) = (rig.stream(), Timeline::new());
+            let opened = gate.at(1);
+            spawn(move || gate.signal(1));
+            stream.wait(&opened);
+            // A refusal is the caller's or the stream's, by who had the turn.
+            let outcome = queue(&stream, fate)
+                .and_then(|_| stream.wait_for_room())
+                .and_then(|()| stream.record().wait());
+            assert_eq!(outcome.is_ok(), matches!(fate, Runs));
+            assert_eq!(rig.driver.log(), outcome.map_or(vec![], |()| vec![(0, 2)]));
+        });
+    }
+}
+
+#[test]
+fn a_query_that_races_a_submission_leaves_no_memory_behind() {
+    on_device(2, |rig| {
+        let (stream, block) = (rig.stream(), Arc::new(Block));
+        let command = Runs.command(block.clone());
+        race(&*stream, |core| core.counter.refresh(), |core| core.queue(command, &[]).unwrap());
         stream.record().wait().unwrap();
-        assert_eq!(rig.driver.log(), [(0, 2)]);
+        assert_eq!(Arc::strong_count(&block), 1);
     });
 }
 
@@ -103,7 +109,8 @@ fn a_full_driver_gets_the_rest_after_the_last_handle_has_gone() {
         let stream = rig.stream();
         rig.driver.pause();
         (0..2).for_each(|_| _ = queue(&stream, Runs).unwrap());
-        rig.resume();
+        let driver = rig.driver.clone();
+        spawn(move || driver.resume());
         queue(&stream, Runs).unwrap();
         let done = stream.record();
         drop(stream);
@@ -132,6 +139,18 @@ fn a_host_call_runs_between_its_neighbours_unless_the_first_fails() {
 }
 
 #[test]
+fn a_host_call_that_races_the_news_of_a_fault_never_runs() {
+    on_device(1, |rig| {
+        let stream = rig.stream();
+        // From here a job runs where it is spawned.
+        rig.workers.abandon();
+        queue(&stream, Faults).unwrap();
+        race(&*stream, |core| core.counter.refresh(), |core| core.call(|| panic!("the call ran")));
+        stream.record().wait().unwrap_err();
+    });
+}
+
+#[test]
 fn a_native_wait_passes_on_a_fault_whoever_queries() {
     on_device(1, |rig| {
         let (first, second) = (rig.stream(), rig.stream());
@@ -148,18 +167,19 @@ fn a_native_wait_passes_on_a_fault_whoever_queries() {
 #[test]
 fn a_failed_stream_drains_only_after_the_write_that_it_would_have_replaced() {
     on_device(1, |rig| {
-        let (first, second, gate) = (rig.stream(), rig.stream(), Timeline::new());
+        let [(first, opens), (second, fails)] = [(); 2].map(|()| (rig.stream(), Timeline::new()));
         let buffer = Allocation::new(&rig.device, None, 1, None);
-        rig.driver.pause();
-        access(&first, &buffer, Access::Overwrite, Runs).unwrap();
-        second.wait(&gate.at(1));
-        access(&second, &buffer, Access::Update, Runs).unwrap();
+        for (stream, gate) in [(&first, &opens), (&second, &fails)] {
+            stream.wait(&gate.at(1));
+            let written = (Span { allocation: &buffer, bytes: 1 }, Access::Update);
+            stream.queue(Runs.command(Arc::new(Block)), &[written]).unwrap();
+        }
         let failed = second.record();
-        gate.fail("planted");
+        fails.fail("planted");
         failed.wait().unwrap_err();
-        rig.resume();
-        retire(failed.point.clone());
-        assert_eq!(rig.driver.log(), [(0, 1)]);
+        spawn(move || opens.signal(1));
+        retire(failed.point);
+        assert_eq!(rig.driver.log(), [(0, 2)]);
     });
 }
 

@@ -68,4 +68,11 @@ impl Core {
     pub fn wait(self: &Arc<Self>, event: &Event) {
         self.wait_for(vec![Need::Outcome(event.point.clone())], false).unwrap();
     }
+
+    pub fn wait_for_room(&self) -> Result<()> {
+        while let Err((_, left)) = self.backlog.room(Limits { ops: 1, bytes: 0 }) {
+            Event::at(self.room.at(left + 1)).wait()?;
+        }
+        Ok(())
+    }
 }
