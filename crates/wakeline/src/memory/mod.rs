@@ -268,7 +268,14 @@ impl Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        let Some(pool) = self.pool.upgrade() else { return };
+        let Some(pool) = self.pool.upgrade() else {
+            // Another device was copying from it, and its own has gone, workers and all.
+            let memory = self.memory.take();
+            return match Workers::start("wakeline-chore", 1) {
+                Ok(worker) => worker.spawn(|| drop(memory)),
+                Err(_) => std::mem::forget(memory),
+            };
+        };
         let memory =
             self.memory.take().and_then(Result::ok).filter(|_| self.size <= pool.bounds.pooled);
         let mut state = pool.state.lock();

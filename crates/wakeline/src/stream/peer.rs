@@ -34,14 +34,8 @@ impl Stream {
         check_lengths("copy_peer", from.len(), to.len())?;
         let (ours, theirs) = (self.device(), &source.allocation.device);
         theirs.usable()?;
-        if ours == theirs {
+        if ours == theirs || ours.usable()?.backend.reaches(theirs.raw()) {
             return self.copy_span(source, target);
-        } else if ours.usable()?.backend.reaches(theirs.raw()) {
-            // Its wait keeps the other device, whose workers must be there to free the source.
-            let keeper = Stream::new(theirs, None)?;
-            self.copy_span(source, target)?;
-            _ = keeper.join([Need::Order(self.core().record().point)].into_iter());
-            return Ok(());
         }
         let staged = self.stage(target.bytes, None)?.map(|(host, ready)| {
             fetch(source, host.clone(), ready).map(|arrived| (host, Some(arrived)))

@@ -25,7 +25,7 @@ pub fn add(tests: &mut Tests) {
             an_adopted_context_is_kept_and_not_released,
         );
         add("the_driver_copies_between_devices", the_driver_copies_between_devices);
-        add("a_copy_keeps_its_source_device", a_copy_keeps_its_source_device);
+        add("a_copy_may_outlive_its_source_device", a_copy_may_outlive_its_source_device);
         add("the_l2_reset_is_one_call", the_l2_reset_is_one_call);
     }
 }
@@ -166,8 +166,8 @@ fn the_driver_copies_between_devices(api: Api) {
     leaves("");
 }
 
-/// Else its memory would be freed with no worker left to do it, which is a breach.
-fn a_copy_keeps_its_source_device(api: Api) {
+/// To free the source on any thread but a worker would be a breach.
+fn a_copy_may_outlive_its_source_device(api: Api) {
     let [here, there] = [0, 1].map(|index| Bench::open(api, index));
     let (from, mut to) = (there.stream.upload(&[1, 2]).unwrap(), here.stream.zeros(2).unwrap());
     there.stream.record().wait().unwrap();
@@ -175,7 +175,7 @@ fn a_copy_keeps_its_source_device(api: Api) {
     here.stream.copy_peer(&from, &mut to).unwrap();
     let copied = here.stream.record();
     drop((from, there));
-    // Time for the threads to end, if nothing keeps them.
+    // Time for that device's threads to end.
     assert!(!copied.wait_timeout(std::time::Duration::from_millis(100)).unwrap());
     drop(latch);
     assert_eq!(block_on(here.stream.download(&to)).unwrap(), [1, 2]);
