@@ -31,8 +31,8 @@ impl Source for Core {
     }
 
     fn rehearse(&self) {
-        let held = self.flight.lock().commands.front().map(|first| first.held.clone());
-        drop(held);
+        // The copy must not outlive the lock, in case the command then finishes.
+        self.flight.lock().commands.iter().take(1).for_each(|first| drop(first.held.clone()));
         self.publish(0);
     }
 
@@ -97,10 +97,11 @@ impl Core {
             }
         }
         loop {
-            let done = flight.take_finished(reached);
+            // Under the lock, or another thread could end a wait while we still held its memory.
+            // This only fills a pool or queues a chore: it runs no driver's or user's code.
+            drop(flight.take_finished(reached));
             let more = flight.has_finished(reached);
-            // Dropped after the lock: a destructor may call the driver or queue more work.
-            drop((flight, done));
+            drop(flight);
             if !more {
                 break;
             }

@@ -47,7 +47,7 @@ fn on_device(preemptions: usize, body: impl Fn(&Rig) + Copy + Send + Sync + 'sta
 
 /// Queues a command that alone keeps its memory.
 fn queue(stream: &Arc<Core>, fate: Fate) -> Result<u64> {
-    stream.queue(fate.command(Arc::new(Block)), &[])
+    stream.queue(fate.command(Arc::default()), &[])
 }
 
 /// Blocks until the device has finished with `point`, well or badly.
@@ -75,6 +75,21 @@ fn racing_callers_and_the_feeder_submit_one_at_a_time() {
 }
 
 #[test]
+fn memory_is_released_before_a_wait_ends_whoever_queries() {
+    on_device(2, |rig| {
+        let (stream, released) = (rig.stream(), Arc::new(crate::sync::AtomicBool::new(false)));
+        rig.driver.pause();
+        stream.queue(Runs.command(Arc::new(Block(Some(released.clone())))), &[]).unwrap();
+        let done = stream.record();
+        rig.driver.resume();
+        let sees_it_released = move |done: &Event| {
+            assert!(!done.is_complete().unwrap() || released.load(Relaxed));
+        };
+        race(&done, sees_it_released.clone(), sees_it_released);
+    });
+}
+
+#[test]
 fn a_signal_that_races_the_hold_brings_the_feeder_back_and_makes_room() {
     for fate in [Runs, IsRefused] {
         on_device(1, move |rig| {
@@ -95,7 +110,7 @@ fn a_signal_that_races_the_hold_brings_the_feeder_back_and_makes_room() {
 #[test]
 fn a_query_that_races_a_submission_leaves_no_memory_behind() {
     on_device(2, |rig| {
-        let (stream, block) = (rig.stream(), Arc::new(Block));
+        let (stream, block) = (rig.stream(), Arc::<Block>::default());
         let command = Runs.command(block.clone());
         race(&*stream, |core| core.counter.refresh(), |core| core.queue(command, &[]).unwrap());
         stream.record().wait().unwrap();
@@ -172,7 +187,7 @@ fn a_failed_stream_drains_only_after_the_write_that_it_would_have_replaced() {
         for (stream, gate) in [(&first, &opens), (&second, &fails)] {
             stream.wait(&gate.at(1));
             let written = (Span { allocation: &buffer, bytes: 1 }, Access::Update);
-            stream.queue(Runs.command(Arc::new(Block)), &[written]).unwrap();
+            stream.queue(Runs.command(Arc::default()), &[written]).unwrap();
         }
         let failed = second.record();
         fails.fail("planted");

@@ -96,6 +96,12 @@ impl<T: Bits> Atomic<T> {
         self.decode(self.write(order, |word| word.fetch_or(value.bits(), order)))
     }
 
+    pub fn fetch_max(&self, value: T, order: Ordering) -> T {
+        let higher = |old: T| Some(if old.bits() > value.bits() { old } else { value });
+        let (Ok(old) | Err(old)) = self.fetch_update(order, Ordering::Relaxed, higher);
+        old
+    }
+
     pub fn fetch_update(
         &self,
         set: Ordering,

@@ -18,7 +18,15 @@ pub mod memory {
 
     pub type Pool = ();
 
-    pub struct Block;
+    /// Sets its flag, if it has one, as it is released.
+    #[derive(Default)]
+    pub struct Block(pub Option<std::sync::Arc<crate::sync::AtomicBool>>);
+
+    impl Drop for Block {
+        fn drop(&mut self) {
+            self.0.iter().for_each(|flag| flag.store(true, std::sync::atomic::Ordering::Relaxed));
+        }
+    }
 
     impl Block {
         pub fn memory(&self) -> Result<&dyn Memory> {
@@ -46,7 +54,7 @@ pub mod kernel {
 
 impl Default for Region {
     fn default() -> Self {
-        Self { block: Arc::new(memory::Block), offset: 0, bytes: 0 }
+        Self { block: Arc::new(memory::Block(None)), offset: 0, bytes: 0 }
     }
 }
 

@@ -24,15 +24,7 @@ pub mod thread;
 #[cfg(feature = "vulkan")]
 pub mod vulkan;
 
-use std::sync::atomic::Ordering;
-
 pub use execution::explore;
-
-impl sync::AtomicU64 {
-    pub fn fetch_max(&self, value: u64, order: Ordering) -> u64 {
-        self.fetch_update(order, Ordering::Relaxed, |old| Some(old.max(value))).unwrap()
-    }
-}
 
 /// Catches nothing, as loom reports by panicking.
 pub mod unwind {
