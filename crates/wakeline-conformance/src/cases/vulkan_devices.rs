@@ -2,14 +2,16 @@
 
 use std::ffi::OsStr;
 
-use wakeline::{DeviceKind, RawStream};
+use ash::vk::{self, Handle};
+use wakeline::{DeviceKind, RawStream, SLICE_ALIGN};
 
 use super::prelude::*;
-use crate::vulkan::handles;
+use crate::vulkan::{handles, instance};
 
 cases! {
     Backend("vulkan") => [
         an_adopted_queue_is_followed,
+        the_largest_buffer_leaves_room_to_stage_it,
         auto_takes_no_software_driver,
         a_missing_driver_is_named,
     ],
@@ -32,6 +34,19 @@ fn an_adopted_queue_is_followed(cx: &Context) -> Outcome {
         fails(other.adopt_stream(raw, theirs.clone()), InvalidInput, &["not a stream of"]);
         fails(Stream::adopt(RawStream::vulkan(wrong), theirs), InvalidInput, &["family 99"]);
     }
+    Ok(())
+}
+
+fn the_largest_buffer_leaves_room_to_stage_it(cx: &Context) -> Outcome {
+    let (device, _) = cx.open()?;
+    let (handles, mut limits) = (handles(&device), vk::PhysicalDeviceVulkan11Properties::default());
+    let physical = vk::PhysicalDevice::from_raw(handles.physical_device.addr() as u64);
+    let mut all = vk::PhysicalDeviceProperties2::default().push_next(&mut limits);
+    // SAFETY: the device keeps its handles valid.
+    unsafe { instance(&handles).1.get_physical_device_properties2(physical, &mut all) };
+    let (padded, most) =
+        (device.info().max_buffer + SLICE_ALIGN, limits.max_memory_allocation_size);
+    assert!(padded as u64 <= most, "staging takes {padded} bytes, and the driver allows {most}");
     Ok(())
 }
 

@@ -21,7 +21,7 @@ pub fn handles(device: &Device) -> VulkanHandles {
     handles
 }
 
-fn instance(handles: &VulkanHandles) -> (vk::PFN_vkGetInstanceProcAddr, ash::Instance) {
+pub fn instance(handles: &VulkanHandles) -> (vk::PFN_vkGetInstanceProcAddr, ash::Instance) {
     // SAFETY: an open device's handles are valid, and name its loader.
     unsafe {
         let get_instance_proc_addr =

@@ -8,7 +8,7 @@ use ash::{amd, khr, nv, vk};
 use super::handle::Call;
 use crate::backend::exit;
 use crate::fork::Process;
-use crate::{DeviceInfo, DeviceKind, Error, ErrorKind, Result};
+use crate::{DeviceInfo, DeviceKind, Error, ErrorKind, Result, SLICE_ALIGN};
 
 fn absent(why: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::NoDevice, why)
@@ -147,6 +147,7 @@ pub(super) fn describe(instance: &ash::Instance, physical: vk::PhysicalDevice) -
     let heap = memory.memory_heaps_as_slice().iter().filter(local).map(|heap| heap.size).max();
     let heap = heap.unwrap_or(0).min(isize::MAX as u64);
     let driver = [v12.driver_name_as_c_str(), v12.driver_info_as_c_str()].map(text).join(" ");
+    let largest = v11.max_memory_allocation_size.min(v13.max_buffer_size);
     let info = DeviceInfo {
         backend: "vulkan",
         index: 0,
@@ -162,8 +163,8 @@ pub(super) fn describe(instance: &ash::Instance, physical: vk::PhysicalDevice) -
         max_block_threads: limits.max_compute_work_group_invocations as usize,
         max_shared: limits.max_compute_shared_memory_size as usize,
         memory: heap as usize,
-        // A buffer is made of whole words.
-        max_buffer: heap.min(v11.max_memory_allocation_size).min(v13.max_buffer_size) as usize & !3,
+        // A buffer is made of whole words, and the one that stages it is padded.
+        max_buffer: heap.min(largest.saturating_sub(SLICE_ALIGN as u64)) as usize & !3,
     };
     let in_compute = v11.subgroup_supported_stages.contains(vk::ShaderStageFlags::COMPUTE);
     let subgroups = if in_compute { v11.subgroup_supported_operations } else { Default::default() };
