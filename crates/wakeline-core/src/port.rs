@@ -41,6 +41,7 @@ pub trait Port {
 
     /// Asks for `bell` to be rung with `value` or more, once a query would report `value` or a
     /// fault before it. If that is so already, it rings at once. Several requests may be open.
+    /// A fault that rings nothing is still found, by a query ten times a second.
     ///
     /// Returns `false` if the request cannot be made.
     fn notify(&self, value: u64, bell: &Bell) -> bool {

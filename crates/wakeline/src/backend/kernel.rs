@@ -28,6 +28,9 @@ pub struct KernelInfo {
 impl KernelInfo {
     /// For a driver that states no limit on a grid: CUDA's limit for the first side.
     pub(crate) const MAX_BLOCKS: [usize; 3] = [i32::MAX as usize; 3];
+    /// For a driver that suggests no block size for a linear grid: whole warps on every GPU.
+    #[allow(dead_code, reason = "a build may have no such back end")]
+    pub(crate) const LINEAR_BLOCK: usize = 256;
 }
 
 /// One parameter of a kernel.

@@ -19,6 +19,7 @@ pub fn add(tests: &mut Tests) {
         };
         add("priorities_reach_the_driver", priorities_reach_the_driver, "");
         add("an_adopted_stream_covers_foreign_work", an_adopted_stream_covers_foreign_work, "");
+        add("a_dropped_adopted_stream_is_followed", a_dropped_adopted_stream_is_followed, "");
         add("a_capturing_stream_is_refused", a_capturing_stream_is_refused, "");
         add("a_foreign_capture_is_unharmed", a_foreign_capture_is_unharmed, "");
         add(
@@ -71,6 +72,18 @@ fn an_adopted_stream_covers_foreign_work(api: Api) {
     leaves(&before);
     // A breach, unless the awaits have shown the fills to be done.
     foreign(|| ok!(api, cuMemFree_v2 | hipFree(memory)));
+}
+
+fn a_dropped_adopted_stream_is_followed(api: Api) {
+    api.enter(0);
+    let theirs = api.stream();
+    let (ours, latch) = (adopt(api, theirs).unwrap(), api.hold(theirs));
+    let (device, _earlier) = (ours.device().clone(), ours.record());
+    drop(ours);
+    let (all, closed) = (device.synchronize(), device.close());
+    assert!(!all.is_complete().unwrap());
+    drop(latch);
+    all.wait().and_then(|()| block_on(closed)).unwrap();
 }
 
 fn end_capture(api: Api, stream: usize) {

@@ -10,9 +10,6 @@ use crate::backend::{Kernel, KernelInfo, Param};
 use crate::kernel::Language;
 use crate::{Result, Source};
 
-/// The block size of a linear grid, where the kernel allows it: whole SIMD groups on every GPU.
-const LINEAR_BLOCK: usize = 256;
-
 /// The version of MSL that a text is compiled as.
 #[derive(Clone, Copy)]
 pub(super) enum Dialect {
@@ -146,7 +143,7 @@ fn describe_msl(facts: &Facts, found: Reflection) -> Result<(KernelInfo, Interfa
         max_blocks_name: None,
         // A thread's position has 32 bits.
         max_grid_threads: u32::MAX as usize,
-        linear_block: LINEAR_BLOCK.min(max_threads).min(facts.max_block[0]).max(1),
+        linear_block: KernelInfo::LINEAR_BLOCK.min(max_threads).min(facts.max_block[0]).max(1),
         fixed_block: None,
         shared: (shared.is_some().into(), most_shared),
     };

@@ -18,8 +18,6 @@ use crate::kernel::Language;
 use crate::sync::Mutex;
 use crate::{Error, ErrorKind, Result, Source};
 
-/// The block size of a linear grid, where the kernel allows it: whole warps on every GPU.
-const LINEAR_BLOCK: usize = 256;
 /// The most bytes of arguments that every device takes.
 const MAX_ARGUMENT: usize = 1024;
 
@@ -103,7 +101,7 @@ fn describe(context: &Arc<Context>, kernel: Owned) -> Result<(KernelInfo, Box<dy
         max_blocks: KernelInfo::MAX_BLOCKS,
         max_blocks_name: None,
         max_grid_threads: usize::MAX,
-        linear_block: LINEAR_BLOCK.min(max_threads).min(context.max_block[0]).max(1),
+        linear_block: KernelInfo::LINEAR_BLOCK.min(max_threads).min(context.max_block[0]).max(1),
         fixed_block: <[usize; 3]>::try_from(fixed_block).ok().filter(|block| !block.contains(&0)),
         shared: (local.is_some().into(), context.local_memory.saturating_sub(own_local)),
     };

@@ -30,11 +30,10 @@ impl<T> Call<T> for VkResult<T> {
     }
 }
 
-/// Holds up the process's exit, which destroys the statics of the driver and of its layers. Once
-/// that has begun, the device counts as lost.
+/// Holds up the process's exit, which destroys the statics of the driver and of its layers.
 #[inline]
 pub(super) fn in_driver() -> Result<Busy> {
-    Busy::try_enter().ok_or_else(|| Error::new(ErrorKind::DeviceLost, "the process is exiting"))
+    Busy::enter()
 }
 
 type Destroy<T> = unsafe fn(&ash::Device, T, Option<&vk::AllocationCallbacks<'_>>);

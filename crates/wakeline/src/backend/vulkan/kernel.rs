@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use ash::vk;
 use naga::back::spv;
 use naga::proc::BoundsCheckPolicy;
-use naga::valid::{Capabilities, ValidationFlags, Validator};
+use naga::valid::Capabilities;
 
 use super::gpu::Gpu;
 use super::handle::{Call, Owned};
@@ -178,11 +178,7 @@ fn push_scalars(gpu: &Gpu, shader: &mut Shader) -> bool {
             (global.space, global.binding) = (naga::AddressSpace::Immediate, None);
         }
     }
-    let mut validator =
-        Validator::new(ValidationFlags::all(), capabilities(gpu) | Capabilities::IMMEDIATES);
-    validator
-        .subgroup_stages(naga::valid::ShaderStages::COMPUTE)
-        .subgroup_operations(naga::valid::SubgroupOperationSet::all());
+    let mut validator = wgsl::validator(capabilities(gpu) | Capabilities::IMMEDIATES);
     // It fails where the source passes a pointer to the uniform, whose type would have to change.
     let Ok(analysis) = validator.validate(&module) else { return false };
     (shader.module, shader.analysis) = (module, analysis);

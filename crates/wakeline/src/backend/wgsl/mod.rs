@@ -45,14 +45,20 @@ pub(crate) fn bounds_checks() -> BoundsCheckPolicies {
     }
 }
 
+pub(crate) fn validator(allowed: Capabilities) -> Validator {
+    let mut validator = Validator::new(ValidationFlags::all(), allowed);
+    validator
+        .subgroup_stages(naga::valid::ShaderStages::COMPUTE)
+        .subgroup_operations(naga::valid::SubgroupOperationSet::all());
+    validator
+}
+
 /// Every compute entry point of `code`, for a device with these capabilities and limits.
 pub(crate) fn compile(code: &[u8], allowed: Capabilities, limits: &Limits) -> Result<Vec<Shader>> {
     let text = String::from_utf8_lossy(code);
     let module = naga::front::wgsl::parse_str(&text)
         .map_err(|error| did_not_compile(error.emit_to_string_with_path(&text, PATH)))?;
-    let analysis = Validator::new(ValidationFlags::all(), allowed)
-        .subgroup_stages(naga::valid::ShaderStages::COMPUTE)
-        .subgroup_operations(naga::valid::SubgroupOperationSet::all())
+    let analysis = validator(allowed)
         .validate(&module)
         .map_err(|error| did_not_compile(error.emit_to_string_with_path(&text, PATH)))?;
     let kernels = module.entry_points.iter().filter(|entry| entry.stage == ShaderStage::Compute);
