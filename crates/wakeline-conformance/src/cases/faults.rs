@@ -109,6 +109,8 @@ fn a_lost_device_or_stream_passes_on_why_it_was_lost(cx: &Context) -> Outcome {
     let gate = gate(&reader)?;
     reader.copy(&x, &mut y)?;
     let read = reader.record();
+    // Work on the CPU shows before its record, so the feeder may still owe one to the allocations.
+    block_on(device.run(|| ()))?;
     rig.refuse_next_record.set();
     gate.fail("bad request");
     fails(read.wait(), ErrorKind::Timeline, &["bad request"]);
