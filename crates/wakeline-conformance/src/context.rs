@@ -11,7 +11,7 @@ use wakeline::{Device, DeviceBuilder, Result, Stream, Threading, WaitPlan};
 use crate::gate::Latch;
 use crate::rig::Rig;
 use crate::support::eventually;
-use crate::{Mode, Trial, Verdict, WATCHDOG, child};
+use crate::{Mode, Trial, Verdict, child, watchdog};
 
 /// A case fails by panicking too.
 pub(crate) type Outcome<T = ()> = Result<T, Stop>;
@@ -116,7 +116,7 @@ impl Context {
 
     /// Runs `step` of this case in another process with these variables, and gives its stderr.
     pub fn rerun(&self, step: &str, variables: &[(&str, &OsStr)]) -> Outcome<String> {
-        let ended = child::run(&self.trial, Some(step), variables, WATCHDOG / 2);
+        let ended = child::run(&self.trial, Some(step), variables, watchdog() / 2);
         match ended.verdict {
             Verdict::Passed => Ok(ended.stderr),
             Verdict::Skipped(reason) => Err(Stop::Skip(reason)),

@@ -7,7 +7,7 @@
 //!
 //! Two variables widen a run. With `WAKELINE_CHECK_MATRIX`, every case runs in each threading mode,
 //! and under the plan in `WAKELINE_WAIT` unless it needs one of its own. With `WAKELINE_CHECK_WHOLE`,
-//! an unoptimised build does all the work of the long cases, and not a tenth.
+//! an unoptimised build does all the work of the long cases, and not a tenth, in ten times the time.
 //!
 //! The trials and their names may change in any release.
 //!
@@ -47,7 +47,14 @@ pub use child::serve;
 use wakeline::DeviceInfo;
 
 /// A trial that takes longer has hung.
-const WATCHDOG: Duration = Duration::from_secs(120);
+fn watchdog() -> Duration {
+    Duration::from_secs(if is_whole() { 1200 } else { 120 })
+}
+
+/// Whether even an unoptimised build does all the work of the long cases.
+fn is_whole() -> bool {
+    std::env::var_os("WAKELINE_CHECK_WHOLE").is_some()
+}
 
 /// Whether every case runs in each mode, and under the plan in `WAKELINE_WAIT`.
 fn is_matrix() -> bool {
@@ -56,8 +63,7 @@ fn is_matrix() -> bool {
 
 /// The part of a long case's `jobs` to do.
 fn scaled(jobs: usize) -> usize {
-    let whole = !cfg!(debug_assertions) || std::env::var_os("WAKELINE_CHECK_WHOLE").is_some();
-    if whole { jobs } else { jobs / 10 }
+    if cfg!(debug_assertions) && !is_whole() { jobs / 10 } else { jobs }
 }
 
 /// How a trial ended.
@@ -110,7 +116,7 @@ impl Trial {
 
     /// Runs it in a child process, and blocks until that ends or the watchdog ends it.
     pub fn run(&self) -> Verdict {
-        child::run(self, None, &[], WATCHDOG).verdict
+        child::run(self, None, &[], watchdog()).verdict
     }
 }
 

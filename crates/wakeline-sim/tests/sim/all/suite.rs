@@ -79,6 +79,8 @@ pub fn add(tests: &mut Tests) {
 }
 
 fn run(trial: &Trial) {
+    // SAFETY: no precondition. This stops our watchdog, as a trial has its own.
+    unsafe { libc::alarm(0) };
     match trial.run() {
         Verdict::Passed => (),
         Verdict::Skipped(why) => skip(&why),
