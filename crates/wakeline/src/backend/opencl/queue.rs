@@ -340,7 +340,12 @@ impl Queue for ClQueue {
     }
 
     fn fence(&self, value: u64) -> Result<Fence> {
-        Ok(Box::new(self.ungated().event_for(value)?))
+        let event = self.ungated().event_for(value)?;
+        // Another queue may wait only for work that has been flushed.
+        if event.is_some() {
+            self.flush()?;
+        }
+        Ok(Box::new(event))
     }
 
     fn wait(&self, fence: Fence) -> Result<()> {

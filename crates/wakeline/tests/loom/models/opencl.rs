@@ -20,10 +20,27 @@ fn queues() -> [Arc<ClQueue>; 2] {
     [(); 2].map(|()| Arc::new(ClQueue::new(context.clone(), &origin).unwrap()))
 }
 
-fn write(queue: &ClQueue, value: u64) {
+fn submit(queue: &ClQueue, value: u64) {
     let mut command = Command::Write { from: Region::default(), to: Region::default() };
     // SAFETY: this driver touches no memory.
     unsafe { queue.submit(value, &mut command) }.unwrap();
+}
+
+fn write(queue: &ClQueue, value: u64) {
+    submit(queue, value);
+    queue.flush().unwrap();
+}
+
+/// The queue's own flush, at the end of its batch, might yet fail.
+#[test]
+fn a_fence_starts_the_work_that_it_stands_for() {
+    model(|| {
+        let [first, second] = queues();
+        submit(&first, 1);
+        second.wait(first.fence(1).unwrap()).unwrap();
+        write(&second, 1);
+        assert_eq!(second.query().reached, 1);
+    });
 }
 
 #[test]

@@ -18,7 +18,9 @@ type Callback = extern "C" fn(Handle, i32, Handle);
 struct Object {
     /// For a command, the events that it waits for. For a queue, its last command's.
     after: Vec<usize>,
-    is_command: bool,
+    /// A command's queue. Nothing starts until that is flushed.
+    queue: Option<usize>,
+    flushed: bool,
     finished: bool,
     callbacks: Vec<(Callback, usize)>,
 }
@@ -32,7 +34,7 @@ fn change<R>(change: impl FnOnce(&mut Vec<Object>) -> R) -> Result<R, i32> {
     for at in 0..objects.len() {
         let is_ready = objects[at].after.iter().all(|event| objects[*event].finished);
         let object = &mut objects[at];
-        object.finished |= object.is_command && is_ready;
+        object.finished |= object.flushed && is_ready;
         due.extend(object.callbacks.extract_if(.., |_| object.finished));
     }
     drop(objects);
@@ -51,7 +53,7 @@ fn enqueue(queue: Handle, after: Option<Handle>) -> Result<Handle, i32> {
         let event = objects.len();
         let mut waits = std::mem::replace(&mut objects[queue.addr()].after, vec![event]);
         waits.extend(after.map(Handle::addr));
-        objects.push(Object { after: waits, is_command: true, ..Object::default() });
+        objects.push(Object { after: waits, queue: Some(queue.addr()), ..Object::default() });
         without_provenance_mut(event)
     })
 }
@@ -169,8 +171,9 @@ pub mod cl3 {
             Ok(())
         }
 
-        pub fn flush(_: Handle) -> Result<(), i32> {
-            Ok(())
+        pub fn flush(queue: Handle) -> Result<(), i32> {
+            let flush = |object: &mut Object| object.flushed |= object.queue == Some(queue.addr());
+            change(|objects| objects.iter_mut().for_each(flush))
         }
 
         pub unsafe fn enqueue_barrier_with_wait_list(
