@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
+use crate::sync::Mutex;
 use crate::unwind::contain;
 use crate::workers::Workers;
 
@@ -39,4 +40,16 @@ impl<T: Send + 'static> Drop for Deferred<T> {
             None => contain(|| drop(value)),
         }
     }
+}
+
+/// Releases an object that has outlived its workers. All such share one thread while any is left.
+/// If the system has no thread to give, the object is leaked.
+pub(crate) fn release_orphan(value: impl Send + 'static) {
+    static SHARED: Mutex<Weak<Workers>> = Mutex::new(Weak::new());
+    let mut shared = SHARED.lock();
+    let start = || Workers::start("wakeline-chore", 1).ok().map(Arc::new);
+    let Some(worker) = shared.upgrade().or_else(start) else { return std::mem::forget(value) };
+    *shared = Arc::downgrade(&worker);
+    drop(shared);
+    worker.clone().spawn(|| drop((value, worker)));
 }

@@ -10,7 +10,7 @@ use std::sync::{Arc, LazyLock, OnceLock, Weak};
 use shelves::Shelves;
 
 use crate::backend::{Backend, Memory, Place};
-use crate::deferred::Deferred;
+use crate::deferred::{Deferred, release_orphan};
 use crate::event::Completer;
 use crate::reactor::{Owner, Point};
 use crate::role::may_call_driver;
@@ -270,11 +270,7 @@ impl Drop for Block {
     fn drop(&mut self) {
         let Some(pool) = self.pool.upgrade() else {
             // Another device was copying from it, and its own has gone, workers and all.
-            let memory = self.memory.take();
-            return match Workers::start("wakeline-chore", 1) {
-                Ok(worker) => worker.spawn(|| drop(memory)),
-                Err(_) => std::mem::forget(memory),
-            };
+            return release_orphan(self.memory.take());
         };
         let memory =
             self.memory.take().and_then(Result::ok).filter(|_| self.size <= pool.bounds.pooled);

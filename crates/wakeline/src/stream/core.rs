@@ -52,7 +52,8 @@ pub(crate) struct Core {
     pub(super) device: Device,
 }
 
-/// What the driver has. The lock is never held across a driver call, a wake or a drop.
+/// What the driver has. The lock is never held across a driver call or a wake. Finished commands
+/// are dropped under it, which takes the locks of pools and of workers.
 #[derive(Default)]
 pub(super) struct Flight {
     /// Everything up to here has been fed. Like `recorded`, only the thread with the turn sets it.
