@@ -42,15 +42,30 @@ impl Probe {
         self.threads().iter().map(switches).sum()
     }
 
-    pub fn resident_bytes(&self) -> usize {
-        let status = fs::read_to_string("/proc/self/status").expect("the process's status");
-        field(&status, "VmRSS:").expect("a resident size") << 10
-    }
-
-    /// As [`resident_bytes`](Self::resident_bytes), without the pages of files, which come and go.
+    /// The resident size, without the pages of files, which come and go.
     pub fn own_bytes(&self) -> usize {
         let status = fs::read_to_string("/proc/self/status").expect("the process's status");
-        self.resident_bytes().saturating_sub(field(&status, "RssFile:").unwrap_or(0) << 10)
+        let resident = field(&status, "VmRSS:").expect("a resident size");
+        resident.saturating_sub(field(&status, "RssFile:").unwrap_or(0)) << 10
+    }
+
+    /// Runs `part`, which does `jobs` jobs, this many `times`, and asserts that the jobs do not each
+    /// keep even the smallest allocation. That would grow the process every time, whereas a queue
+    /// that happens to get deeper than before grows it only now and then.
+    pub fn assert_level(
+        &self,
+        times: usize,
+        jobs: usize,
+        mut part: impl FnMut() -> Outcome,
+    ) -> Outcome {
+        let growth = |_| {
+            let before = self.own_bytes();
+            part().map(|()| self.own_bytes().saturating_sub(before))
+        };
+        let grown = (0..times).map(growth).collect::<Outcome<Vec<_>>>()?;
+        let level = grown.iter().filter(|bytes| **bytes < (8 << 10) + 8 * jobs).count();
+        assert!(level > times / 4, "each {jobs} jobs grew the process by {grown:?} bytes");
+        Ok(())
     }
 
     /// The size of the address space that is mapped.

@@ -7,13 +7,6 @@ cases! {
     Once => [memory_levels_off_when_nothing_is_awaited, rounds_of_launch_and_await_stay_flat],
 }
 
-/// Asserts that `jobs` have not each kept even the smallest allocation, beyond some slack.
-#[track_caller]
-fn assert_level(probe: &Probe, before: usize, jobs: usize) {
-    let grown = probe.resident_bytes().saturating_sub(before);
-    assert!(grown < (2 << 20) + 8 * jobs, "{jobs} jobs grew the process by {grown} bytes");
-}
-
 fn memory_levels_off_when_nothing_is_awaited(cx: &Context) -> Outcome {
     let (probe, jobs) = (Probe::new()?, scaled(1_000_000));
     // Small limits, so that the level is reached early.
@@ -28,22 +21,19 @@ fn memory_levels_off_when_nothing_is_awaited(cx: &Context) -> Outcome {
             queued => queued,
         })
     };
-    queue(jobs / 5)?;
-    let before = probe.resident_bytes();
-    queue(jobs - jobs / 5)?;
-    assert_level(&probe, before, jobs);
+    probe.assert_level(10, jobs / 10, || Ok(queue(jobs / 10)?))?;
     stream.record().wait()?;
     assert_eq!(rig.submissions.get(), jobs);
     Ok(())
 }
 
 fn rounds_of_launch_and_await_stay_flat(cx: &Context) -> Outcome {
-    let (probe, quarter) = (Probe::new()?, scaled(25_000));
+    let (probe, tenth) = (Probe::new()?, scaled(10_000));
     let (device, stream, rig) = cx.rigged()?;
     let (kernels, mut x) = (Kernels::build(&device)?, stream.zeros(1)?);
     let mut sorted_times = || -> Outcome<Vec<Duration>> {
-        let mut times = Vec::with_capacity(quarter);
-        for _ in 0..quarter {
+        let mut times = Vec::with_capacity(tenth);
+        for _ in 0..tenth {
             let start = Instant::now();
             kernels.bump(&stream, &mut x)?;
             stream.record().wait()?;
@@ -53,13 +43,12 @@ fn rounds_of_launch_and_await_stay_flat(cx: &Context) -> Outcome {
         Ok(times)
     };
     let first = sorted_times()?;
-    let (before, objects) = (probe.resident_bytes(), rig.live());
-    sorted_times().and_then(|_| sorted_times())?;
+    let objects = rig.live();
+    probe.assert_level(8, tenth, || sorted_times().map(drop))?;
     // The best of the last against a slow one of the first: load delays some rounds, growth all.
-    let (early, late) = (first[quarter * 3 / 4], sorted_times()?[0]);
+    let (early, late) = (first[tenth * 3 / 4], sorted_times()?[0]);
     assert!(late < early * 4, "a round took {early:?} at first, and at least {late:?} at last");
-    assert_level(&probe, before, quarter * 3);
     assert_eq!(rig.live(), objects);
-    assert_eq!(read(&stream, &x)?, [quarter as u32 * 4]);
+    assert_eq!(read(&stream, &x)?, [tenth as u32 * 10]);
     Ok(())
 }

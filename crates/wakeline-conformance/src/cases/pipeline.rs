@@ -236,11 +236,10 @@ fn memory_is_level_over_many_items(cx: &Context) -> Outcome {
         Pipeline::new(&device).lanes(4).map(stream::iter(0..), |lane, n| async move {
             bump(kernels, &lane, n).await.map(|value| assert_eq!(value, n + 1))
         });
-    block_on(results.by_ref().take(items / 4).try_collect::<()>())?;
-    let (before, objects) = (probe.resident_bytes(), rig.live());
-    block_on(results.by_ref().take(items).try_collect::<()>())?;
-    let grown = probe.resident_bytes().saturating_sub(before);
-    assert!(grown < (2 << 20) + 8 * items, "{items} items grew the process by {grown} bytes");
+    let mut quarter = || Ok(block_on(results.by_ref().take(items / 4).try_collect::<()>())?);
+    quarter()?;
+    let objects = rig.live();
+    probe.assert_level(5, items / 4, quarter)?;
     assert!(rig.live() <= objects + 16, "from {objects} driver objects to {}", rig.live());
     Ok(())
 }
