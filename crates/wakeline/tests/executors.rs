@@ -20,9 +20,6 @@ fn assert_predicted(report: Report) {
 // One test, as the process's waits share one right to spin, and its jobs the machine's cores.
 #[test]
 fn auto_sleeps_and_then_spins_everywhere() {
-    if std::thread::available_parallelism().unwrap().get() == 1 {
-        return eprintln!("skipped: on one core, a spin cannot see the CPU device finish");
-    }
     let on = |builder: DeviceBuilder| Steady::new(&builder.open().unwrap()).until_predicted();
     assert_predicted(wakeline::block_on(on(builder())));
     assert_predicted(futures::executor::block_on(on(builder())));

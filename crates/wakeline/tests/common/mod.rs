@@ -1,8 +1,13 @@
 //! Steady work for the wait to learn.
 
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::task::{Context, Wake, Waker};
 use std::time::{Duration, Instant};
 
-use wakeline::{Device, Ending, Grid, Kernel, Report, Source, Stream};
+use wakeline::{Device, Ending, Event, Grid, Kernel, Report, Source, Stream};
 
 pub struct Steady {
     pub stream: Stream,
@@ -24,7 +29,7 @@ impl Steady {
         unsafe { self.stream.launch(&self.kernel, Grid::new(1, 1), (micros,)) }.unwrap();
     }
 
-    pub fn launch(&self, micros: u64) -> wakeline::Event {
+    pub fn launch(&self, micros: u64) -> Event {
         self.queue(micros);
         self.stream.record()
     }
@@ -33,11 +38,36 @@ impl Steady {
     /// loaded machine only makes that take longer.
     pub async fn until_predicted(self) -> Report {
         for _ in 0..50_000 {
-            let report = self.launch(1_000).report().await.unwrap();
+            let report = making_way(self.launch(1_000)).await;
             if report.ending == Ending::Spin && report.slept > Duration::ZERO {
                 return report;
             }
         }
         panic!("no wait was predicted: {:?}", self.stream.device().stats());
     }
+}
+
+/// Notes a wake, and passes it on.
+struct Noting(AtomicBool, Waker);
+
+impl Wake for Noting {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, SeqCst);
+        self.1.wake_by_ref();
+    }
+}
+
+/// Awaits `event`, but lets its work finish after the first slice of a spin. A loaded machine may
+/// keep the kernel on the spinner's core, where no spin would ever see it end.
+async fn making_way(event: Event) -> Report {
+    let mut report = pin!(event.clone().report());
+    let report = poll_fn(|task| {
+        let woken = Arc::new(Noting(false.into(), task.waker().clone()));
+        let poll = report.as_mut().poll(&mut Context::from_waker(&woken.clone().into()));
+        while poll.is_pending() && woken.0.load(SeqCst) && !event.is_complete().unwrap() {
+            std::thread::sleep(Duration::from_micros(10));
+        }
+        poll
+    });
+    report.await.unwrap()
 }
