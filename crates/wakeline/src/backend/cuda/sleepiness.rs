@@ -33,28 +33,56 @@ impl Waits {
     }
 }
 
+/// How long `wait` took, less the time that this thread queued for a core, which only Linux tells.
+fn time_not_queued(wait: impl FnOnce() -> Result<()>) -> Result<Duration> {
+    let queued = || {
+        let figures = std::fs::read_to_string("/proc/thread-self/schedstat").ok()?;
+        figures.split(' ').nth(1)?.parse().ok().map(Duration::from_nanos)
+    };
+    let (before, start) = (queued().unwrap_or_default(), Instant::now());
+    wait()?;
+    Ok(start.elapsed().saturating_sub(queued().unwrap_or_default().saturating_sub(before)))
+}
+
 impl Sleepiness {
     /// A wait that sleeps may still spin at first, so a shorter one tells nothing.
     const LONG: Duration = Duration::from_millis(1);
     const SAMPLE: Duration = Duration::from_millis(20);
     const PROBE: Duration = Duration::from_millis(4);
+    const PROBES: u32 = 6;
 
     pub fn sleeps(&self) -> bool {
         !self.spins.load(Relaxed)
     }
 
-    /// Waits once for the idle service stream, so that no long wait has to spin to show it. Blocks.
+    /// Waits for the idle service stream, so that no long wait has to spin to show it. Blocks.
+    ///
+    /// On a loaded machine a spinner may get as little time as a sleeper takes. But it is always
+    /// ready to run, so a wait that was mostly that is tried again for longer.
     pub fn probe(&self, context: &Context, driver: &Bound) -> Result<()> {
-        let event = context.events.take(driver, false)?;
-        // SAFETY: the handles are the context's, and the host function only sleeps.
-        let waited = unsafe {
-            driver
-                .call_on_host(context.service, Box::new(|| std::thread::sleep(Self::PROBE)))
-                .and_then(|()| driver.event_record(event.raw, context.service).ok())
-                .and_then(|()| self.judge(Self::LONG, || driver.event_synchronize(event.raw).ok()))
-        };
-        context.events.put(event);
-        waited
+        for length in (0..Self::PROBES).map(|doublings| Self::PROBE * (1 << doublings)) {
+            let event = context.events.take(driver, false)?;
+            // SAFETY: the handles are the context's, and the host function only sleeps.
+            let blocked = unsafe {
+                let wait = || self.judge(Self::LONG, || driver.event_synchronize(event.raw).ok());
+                driver
+                    .call_on_host(context.service, Box::new(move || std::thread::sleep(length)))
+                    .and_then(|()| driver.event_record(event.raw, context.service).ok())
+                    .and_then(|()| time_not_queued(wait))
+            };
+            context.events.put(event);
+            if blocked? > length * 3 / 4 || !self.sleeps() {
+                return Ok(());
+            }
+        }
+        self.note_spin();
+        Ok(())
+    }
+
+    fn note_spin(&self) {
+        if !self.spins.swap(true, Relaxed) {
+            tracing::warn!("the driver's blocking wait spins, so long waits are polled");
+        }
     }
 
     pub fn measure<R>(&self, wait: impl FnOnce() -> R) -> R {
@@ -73,11 +101,8 @@ impl Sleepiness {
             recent.count += 1;
             recent.length += length;
             recent.busy += busy;
-            if recent.length >= sample
-                && std::mem::take(&mut *recent).have_spun()
-                && !self.spins.swap(true, Relaxed)
-            {
-                tracing::warn!("the driver's blocking wait spins, so long waits are polled");
+            if recent.length >= sample && std::mem::take(&mut *recent).have_spun() {
+                self.note_spin();
             }
         }
         result
