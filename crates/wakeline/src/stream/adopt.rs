@@ -31,7 +31,8 @@ impl Stream {
     /// # Safety
     /// The handles in `raw` are valid, belong together, and stay valid while `owner` lives. They
     /// may be used from any thread. A graph capture on the stream does not begin during one of our
-    /// calls on it, or while one is in the backlog.
+    /// calls on it, or while one is in the backlog. Vulkan's handles keep to the terms of
+    /// [`VulkanHandles`](crate::VulkanHandles).
     ///
     /// # Errors
     /// The back end is absent or has no handles, or the stream is capturing a graph, is out of

@@ -121,8 +121,13 @@ impl Stream {
     /// ```
     ///
     /// # Safety
-    /// The arguments have the types that the kernel expects. It stays within its buffers, writes
-    /// only those passed as `&mut` or as a [`SliceMut`](crate::SliceMut), and has no data race.
+    /// The arguments have the number and the types that the kernel expects. It stays within its
+    /// buffers, writes only those passed as `&mut` or as a [`SliceMut`](crate::SliceMut), and has no
+    /// data race.
+    ///
+    /// A kernel that is already in the driver may still run after earlier work has failed, and
+    /// then finds any bytes in what that work was to write. If such a failure can happen, the
+    /// kernel must not trust those bytes, as indices for one, to keep it within its buffers.
     ///
     /// # Errors
     /// The grid is past the device's limits, or the driver can tell that an argument is wrong.
@@ -171,7 +176,11 @@ impl Stream {
     ///
     /// # Safety
     /// The closure queues work only on the given stream, does not block on the device, and releases
-    /// no handle. Its work keeps to the terms of [`launch`](Self::launch).
+    /// no handle. Its work keeps to the terms of [`launch`](Self::launch), and it uses a command
+    /// buffer only as [`RawStream`](crate::RawStream) says.
+    ///
+    /// A graph that names our buffers is replayed only in a call that tracks them. A capture on the
+    /// stream that begins outside the closure keeps to the terms of [`adopt`](Self::adopt).
     ///
     /// # Errors
     /// One of `buffers` is a scalar.
