@@ -50,7 +50,7 @@ pub use estimate::{Estimator, Signature};
 pub use line::{Line, LineError};
 pub use plan::{PlanError, Predict, WaitPlan};
 pub use port::{Bell, Port, Progress};
-pub use report::{Ending, Report};
+pub use report::{Ending, ParkCounts, ParkReason, Report};
 pub use time::{Clock, ManualClock, Time};
 #[doc(hidden)]
 pub use wait::{Step, Wait, Work};

@@ -115,7 +115,8 @@ pub use raw::{Raw, RawBuffer, RawDevice, RawStream, Semaphore, VulkanFeatures, V
 pub use reactor::{Host, Stats};
 pub use stream::{Download, Priority, Stream, Transfer};
 pub use wakeline_core::{
-    Bell, Ending, Line, LineError, PlanError, Port, Predict, Progress, Report, Time, WaitPlan,
+    Bell, Ending, Line, LineError, ParkCounts, ParkReason, PlanError, Port, Predict, Progress,
+    Report, Time, WaitPlan,
 };
 
 /// Compiles and runs the README's program.

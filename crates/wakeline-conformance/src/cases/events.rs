@@ -7,6 +7,7 @@ cases! {
         an_event_covers_the_work_before_it_and_no_more,
         counters_follow_the_operations,
         timed_events_measure_the_device,
+        a_timed_event_tells_when_it_finished_on_the_hosts_clock,
         synchronizing_a_device_waits_for_every_stream,
         recycled_events_and_memory_never_resolve_early,
     ],
@@ -68,6 +69,32 @@ fn timed_events_measure_the_device(cx: &Context) -> Outcome {
     foreign.wait()?;
     fails(foreign.elapsed_since(&start), InvalidInput, &["different devices"]);
     Ok(())
+}
+
+fn a_timed_event_tells_when_it_finished_on_the_hosts_clock(cx: &Context) -> Outcome {
+    const PAUSE: Duration = Duration::from_millis(40);
+    let (_, stream) = cx.open()?;
+    fails(stream.record().finished_at(), InvalidInput, &["record_timed"]);
+    // A pause on each side tells the finish from the queueing and from the query. A loaded machine
+    // may spoil an attempt.
+    for _ in 0..50 {
+        let (latch, end) = (Latch::hold(&stream)?, stream.record_timed());
+        thread::sleep(PAUSE);
+        fails(end.finished_at(), InvalidInput, &["not finished"]);
+        let opened = Instant::now();
+        latch.open();
+        thread::sleep(PAUSE);
+        end.wait()?;
+        let finished = match end.finished_at() {
+            Err(error) if error.kind() == Unsupported => return skip(&error.to_string()),
+            finished => finished?,
+        };
+        assert!(finished < Instant::now() && finished == end.finished_at()?);
+        if (opened - PAUSE / 40..opened + PAUSE / 4).contains(&finished) {
+            return Ok(());
+        }
+    }
+    panic!("the time was never that of the finish")
 }
 
 fn a_time_is_read_while_later_work_holds_the_device(cx: &Context) -> Outcome {

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use smallvec::SmallVec;
-use wakeline_core::Signature;
+use wakeline_core::{Signature, Time};
 
 use super::Memory;
 use crate::kernel::Entry;
@@ -13,7 +13,39 @@ use crate::memory::Block;
 use crate::{Raw, Result};
 
 /// Where a queue puts the device's time on reaching a timed record.
-pub type Stamp = Arc<OnceLock<Duration>>;
+#[derive(Clone, Default)]
+pub struct Stamp(Arc<Readings>);
+
+#[derive(Default)]
+struct Readings {
+    reached: OnceLock<Duration>,
+    /// One moment, on the host's clock and on the device's.
+    clocks: OnceLock<(Time, Duration)>,
+}
+
+impl Stamp {
+    /// Notes the device's time on reaching the record.
+    pub(crate) fn set(&self, time: Duration) {
+        _ = self.0.reached.set(time);
+    }
+
+    pub(crate) fn get(&self) -> Option<Duration> {
+        self.0.reached.get().copied()
+    }
+
+    /// Notes that the device's clock read `device` just after the host's read `host`. In that order,
+    /// a delay between the two never puts the record later than it was. Each stamp has a pair of its
+    /// own, because the clocks drift apart.
+    pub(crate) fn relate(&self, host: Time, device: Duration) {
+        _ = self.0.clocks.set((host, device));
+    }
+
+    /// The host's time on reaching the record, if the back end has related the clocks.
+    pub(crate) fn on_host(&self) -> Option<Time> {
+        let (reached, (host, device)) = (self.get()?, *self.0.clocks.get()?);
+        Some(host + reached.saturating_sub(device) - device.saturating_sub(reached))
+    }
+}
 
 /// The closure of [`Stream::enqueue`](crate::Stream::enqueue). It does not panic.
 pub type Foreign = Box<dyn FnOnce(&Raw) -> Result<()> + Send>;

@@ -13,13 +13,13 @@ use std::time::{Duration, Instant};
 
 pub(crate) use task::{Completer, Task};
 pub use timeline::Timeline;
-use wakeline_core::{Report, Signature};
+use wakeline_core::{Report, Signature, WaitPlan};
 pub use watch::Watch;
 
 use crate::backend::Stamp;
 use crate::block_on::block_until;
 use crate::fork::Local;
-use crate::reactor::{Counter, Hints, Owner, Point, Until, Waiting};
+use crate::reactor::{Counter, Hints, Owner, Point, Until, Waiting, instant};
 use crate::role::Role;
 use crate::{Error, ErrorKind, Result};
 
@@ -92,6 +92,20 @@ impl Event {
         self
     }
 
+    /// Waits with `plan` in place of the device's. An event of a [`Timeline`] has no work to watch, and
+    /// parks under any plan.
+    ///
+    /// ```
+    /// # let stream = wakeline::Device::open("cpu")?.stream()?;
+    /// // Nobody is in a hurry for this one.
+    /// stream.record().plan(wakeline::WaitPlan::block()).wait()?;
+    /// # Ok::<(), wakeline::Error>(())
+    /// ```
+    pub fn plan(mut self, plan: WaitPlan) -> Self {
+        self.hints.plan = Some(Arc::new(plan));
+        self
+    }
+
     /// Whether the work has finished, without waiting.
     ///
     /// # Errors
@@ -147,24 +161,55 @@ impl Event {
     /// Either event is untimed, unfinished or failed, they are of different devices, or `start` is
     /// the later.
     pub fn elapsed_since(&self, start: &Event) -> Result<Duration> {
-        let ((device, end), (start_device, start)) = (self.stamp("end")?, start.stamp("start")?);
+        let (device, end) = self.device_time("the end event")?;
+        let (start_device, start) = start.device_time("the start event")?;
         if device != start_device {
             return Err(Error::invalid("the events are of different devices, whose clocks differ"));
         }
         end.checked_sub(start).ok_or_else(|| Error::invalid("the start event is after the end"))
     }
 
-    fn stamp(&self, which: &str) -> Result<(u64, Duration)> {
+    /// When the device reached this event from [`record_timed`](crate::Stream::record_timed), on the
+    /// host's clock. It errs on the early side, usually by a few microseconds.
+    ///
+    /// ```
+    /// let stream = wakeline::Device::open("cpu")?.stream()?;
+    /// let end = stream.record_timed();
+    /// end.wait()?;
+    /// println!("resumed {:?} after the work ended", end.finished_at()?.elapsed());
+    /// # Ok::<(), wakeline::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// The event is untimed, unfinished or failed. [`Unsupported`](ErrorKind::Unsupported) means that
+    /// the driver cannot relate its clock to the host's, as on a Vulkan device that was adopted or
+    /// lacks `VK_EXT_calibrated_timestamps`.
+    pub fn finished_at(&self) -> Result<Instant> {
+        let unsupported = || {
+            let why = "the driver does not tell when work ended on the host's clock";
+            Error::new(ErrorKind::Unsupported, why)
+        };
+        self.finished_stamp("the event")?.1.on_host().map(instant).ok_or_else(unsupported)
+    }
+
+    /// The device and the stamp of a timed event that has finished.
+    fn finished_stamp(&self, which: &str) -> Result<(u64, &Stamp)> {
         let complete = self.is_complete()?;
         let why = match (&self.extra, self.point.counter.owner) {
-            (Extra::Timed(stamp), Owner::Stream { device, .. }) => match stamp.get() {
-                _ if !complete => "has not finished; await it first",
-                Some(time) => return Ok((device, *time)),
-                None => "got no time from the driver",
-            },
+            (Extra::Timed(stamp), Owner::Stream { device, .. }) if complete => {
+                return Ok((device, stamp));
+            }
+            (Extra::Timed(_), _) => "has not finished; await it first",
             _ => "is not timed; make it with record_timed",
         };
-        Err(Error::invalid(format_args!("the {which} event {why}")))
+        Err(Error::invalid(format_args!("{which} {why}")))
+    }
+
+    /// The device of a timed event, and the time on its clock.
+    fn device_time(&self, which: &str) -> Result<(u64, Duration)> {
+        let (device, stamp) = self.finished_stamp(which)?;
+        let timeless = || Error::invalid(format_args!("{which} got no time from the driver"));
+        Ok((device, stamp.get().ok_or_else(timeless)?))
     }
 
     /// Awaits the event, and says how the wait went.
@@ -183,7 +228,7 @@ impl Event {
     }
 
     #[inline]
-    fn poll_report(&mut self, cx: &Context<'_>) -> Poll<Result<Report>> {
+    pub(crate) fn poll_report(&mut self, cx: &Context<'_>) -> Poll<Result<Report>> {
         self.point.counter.process.check()?;
         let mut report = Report::default();
         if !self.ended {
@@ -216,7 +261,11 @@ impl Future for Event {
 impl Clone for Event {
     /// The same point, with a wait of its own.
     fn clone(&self) -> Self {
-        Self { extra: self.extra.clone(), hints: self.hints, ..Self::at(self.point.clone()) }
+        Self {
+            extra: self.extra.clone(),
+            hints: self.hints.clone(),
+            ..Self::at(self.point.clone())
+        }
     }
 }
 

@@ -29,9 +29,15 @@ pub(crate) use waiters::Until;
 pub(crate) use waiting::{Hints, Waiting};
 use wakeline_core::Time;
 
+static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+
 /// The time on the process's monotonic clock.
 #[inline]
 pub(crate) fn now() -> Time {
-    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
     Time::ZERO + ORIGIN.elapsed()
+}
+
+/// A time that [`now`] gave, as users know it.
+pub(crate) fn instant(time: Time) -> Instant {
+    *ORIGIN + (time - Time::ZERO)
 }

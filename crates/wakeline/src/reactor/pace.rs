@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use wakeline_core::{Ending, Estimator, Report, Signature, Time, Wait, WaitPlan, Work};
+use wakeline_core::{Ending, Estimator, ParkCounts, Report, Signature, Time, Wait, WaitPlan, Work};
 
 use super::counter::Link;
 use crate::sync::Mutex;
@@ -28,6 +28,10 @@ pub struct Stats {
     pub ended_spinning: u64,
     /// Waits that were parked until notified.
     pub ended_parked: u64,
+    /// Why those were parked.
+    pub parked_because: ParkCounts,
+    /// Waits that were told by a mark that their work was nearly done.
+    pub marked: u64,
     /// Total time in predicted sleeps.
     pub slept: Duration,
     /// Total time spinning.
@@ -51,6 +55,8 @@ impl Stats {
             Ending::Spin => &mut self.ended_spinning,
             _ => &mut self.ended_parked,
         } += 1;
+        report.parked_because.inspect(|reason| self.parked_because.add(*reason));
+        self.marked += u64::from(report.marked);
         self.slept += report.slept;
         self.spun += report.spun;
         self.parked += report.parked;
@@ -80,8 +86,8 @@ impl Pacer {
         Stats { word_wait: super::word::instruction(), ..self.state.lock().1 }
     }
 
-    pub(super) fn begin(&self, work: Work, now: Time) -> Wait {
-        Wait::new(&self.plan, work, now, &self.state.lock().0)
+    pub(super) fn begin(&self, plan: &WaitPlan, work: Work, now: Time) -> Wait {
+        Wait::new(plan, work, now, &self.state.lock().0)
     }
 
     pub(super) fn book(&self, ended: &Ended) {

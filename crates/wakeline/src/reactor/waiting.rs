@@ -21,12 +21,20 @@ static BUDGET: SpinBudget = SpinBudget::new();
 const CROWD: u64 = 64;
 
 /// What is known about the work behind a point.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Hints {
     /// The sum of the signatures of all work up to the point.
     pub total: Signature,
     pub key: u64,
     pub rows: u64,
+    /// In place of the device's.
+    pub plan: Option<Arc<WaitPlan>>,
+}
+
+impl Hints {
+    fn plan<'a>(&'a self, link: &'a Link) -> &'a WaitPlan {
+        self.plan.as_deref().unwrap_or(&link.pacer.plan)
+    }
 }
 
 /// The state of one future between polls. Dropping it cancels the wait.
@@ -64,7 +72,7 @@ impl Waiting {
                 }
                 let crowded = || {
                     (haste == Haste::Park || point.counter.waiters.listening.load(Relaxed) >= CROWD)
-                        && link.pacer.plan == WaitPlan::auto()
+                        && *hints.plan(link) == WaitPlan::auto()
                 };
                 if self.machine.is_none() && crowded() && self.park_at_once(point, waker) {
                     self.backstops = link.visits.backstop_queries.load(Relaxed);
@@ -127,7 +135,7 @@ impl Waiting {
             let mut work = link.anchor.lock().work(hints.total);
             work.signature = work.signature + Signature::of(&[hints.key, hints.rows]);
             work.rows = hints.rows;
-            link.pacer.begin(work, time)
+            link.pacer.begin(hints.plan(link), work, time)
         });
         let was = machine.report().ending;
         match (machine.step(time, false, &BUDGET), source) {

@@ -1,6 +1,7 @@
 //! The futures of copies between the device and the host.
 
 use std::fmt;
+use std::future::poll_fn;
 use std::hash::Hash;
 use std::marker::PhantomData;
 use std::pin::Pin;
@@ -11,10 +12,17 @@ use crate::backend::Region;
 use crate::event::taken;
 use crate::fork::Local;
 use crate::memory::try_to_vec;
-use crate::{Device, Element, Error, Event, HostBuffer, Result};
+use crate::{Device, Element, Error, Event, HostBuffer, Report, Result, WaitPlan};
 
 /// The event of a copy that holds host memory, which is released even if nobody waits.
 struct Copied(Event);
+
+impl Copied {
+    /// Changes how the event is waited for.
+    fn adjust(&mut self, change: impl FnOnce(Event) -> Event) {
+        self.0 = change(self.0.clone());
+    }
+}
 
 impl Drop for Copied {
     fn drop(&mut self) {
@@ -53,14 +61,38 @@ impl<T> Download<T> {
 
     /// See [`Event::key`].
     pub fn key(mut self, key: impl Hash) -> Self {
-        self.done.0 = self.done.0.clone().key(key);
+        self.done.adjust(|event| event.key(key));
         self
     }
 
     /// See [`Event::rows`].
     pub fn rows(mut self, rows: usize) -> Self {
-        self.done.0 = self.done.0.clone().rows(rows);
+        self.done.adjust(|event| event.rows(rows));
         self
+    }
+
+    /// See [`Event::plan`].
+    pub fn plan(mut self, plan: WaitPlan) -> Self {
+        self.done.adjust(|event| event.plan(plan));
+        self
+    }
+}
+
+impl<T: Element> Download<T> {
+    /// Awaits the data, and says how the wait went.
+    ///
+    /// ```
+    /// let stream = wakeline::Device::open("cpu")?.stream()?;
+    /// let (data, report) = wakeline::block_on(stream.download(&stream.upload(&[7])?).report())?;
+    /// println!("{data:?} came after {:?} of spinning", report.spun);
+    /// # Ok::<(), wakeline::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for awaiting it.
+    pub async fn report(mut self) -> Result<(Vec<T>, Report)> {
+        let report = poll_fn(|cx| self.done.0.poll_report(cx)).await?;
+        Ok((self.await?, report))
     }
 }
 
@@ -105,6 +137,24 @@ impl<T> Unpin for Transfer<T> {}
 impl<T> Transfer<T> {
     pub(super) fn new(done: Result<Event>, host: HostBuffer<T>) -> Self {
         Self { done: done.map(Copied), host: Some(host) }
+    }
+
+    /// See [`Event::plan`].
+    pub fn plan(mut self, plan: WaitPlan) -> Self {
+        if let Ok(done) = &mut self.done {
+            done.adjust(|event| event.plan(plan));
+        }
+        self
+    }
+
+    /// Awaits the host buffer, and says how the wait went. [`Download::report`] has an example.
+    ///
+    /// # Errors
+    /// As for awaiting it.
+    pub async fn report(mut self) -> Result<(HostBuffer<T>, Report)> {
+        let done = self.done.as_mut().map_err(|error| error.clone())?;
+        let report = poll_fn(|cx| done.0.poll_report(cx)).await?;
+        Ok((self.await?, report))
     }
 
     /// Tells at once whether the copy was queued.

@@ -84,7 +84,7 @@ mod reactor {
         waiting = "waiting.rs";
     }
 
-    pub(crate) use alarm::{Alarm, System as SystemAlarm, now};
+    pub(crate) use alarm::{Alarm, System as SystemAlarm, instant, now};
 
     pub(crate) use crate::shim::{clock as alarm, clock as word};
 }

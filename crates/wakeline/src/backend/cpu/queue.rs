@@ -134,7 +134,10 @@ impl Shared {
             // SAFETY: as above.
             Work::Fill(to, pattern) => unsafe { fill(*to, pattern) },
             Work::Launch(job) => return job.run(&self.cores),
-            Work::Stamp(stamp) => _ = stamp.set(now() - Time::ZERO),
+            Work::Stamp(stamp) => {
+                stamp.set(now() - Time::ZERO);
+                stamp.relate(Time::ZERO, Duration::ZERO);
+            }
             Work::Foreign(raw, closure) => {
                 return closure.take().map_or(Ok(()), |closure| closure(raw));
             }

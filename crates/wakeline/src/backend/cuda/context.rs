@@ -28,7 +28,7 @@ pub(super) struct Context {
     pub hardware: Hardware,
     /// The lowest and the highest priority of a stream.
     pub priorities: (c_int, c_int),
-    /// Takes the pool's calls and the probes, and never any work.
+    /// Takes the pool's calls, the probes and the readings of the clock, and never any work.
     pub service: sys::Stream,
     pub pool: Option<Pool>,
     pub words: Option<Words>,

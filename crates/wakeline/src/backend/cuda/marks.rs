@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use wakeline_core::{Bell, Line, Progress};
+use wakeline_core::{Bell, Line, Progress, Time};
 
 use super::context::Context;
 use super::events::Event;
@@ -57,12 +57,21 @@ pub(super) struct Mark {
     pub twin: Option<Event>,
     /// How many calls the stream has had, up to this one.
     pub calls: u64,
-    pub stamp: Option<Stamp>,
+    pub timing: Option<Timing>,
+}
+
+/// What a timed mark has.
+pub(super) struct Timing {
+    pub stamp: Stamp,
+    /// The driver has no clock to read, so this stands for one: an event that was recorded on an
+    /// idle stream, and the host's time just before that.
+    pub reading: Option<(Time, Event)>,
 }
 
 impl Mark {
     fn events(self) -> impl Iterator<Item = Event> {
-        std::iter::once(self.event).chain(self.twin)
+        let reading = self.timing.and_then(|timing| timing.reading).map(|(_, event)| event);
+        std::iter::once(self.event).chain(self.twin).chain(reading)
     }
 }
 
@@ -139,15 +148,21 @@ impl Marks {
     }
 
     fn retire(&self, driver: &Bound, state: &mut State) -> Result<()> {
-        // SAFETY: a mark's event is valid.
-        let is_done = |mark: &Mark| driver.is_done(unsafe { driver.event_query(mark.event.raw) });
-        while state.marks.front().map_or(Ok(false), is_done)? {
+        // SAFETY: a mark's events are valid.
+        let is_done = |event: &Event| driver.is_done(unsafe { driver.event_query(event.raw) });
+        while state.marks.front().map_or(Ok(false), |mark| is_done(&mark.event))? {
             let mark = state.marks.pop_front().expect("just seen");
             let value = mark.value;
-            if let Some(stamp) = &mark.stamp
+            if let Some(Timing { stamp, reading }) = &mark.timing
                 && let Ok(time) = self.context.events.time(driver, &mark.event)
             {
-                _ = stamp.set(time);
+                stamp.set(time);
+                if let Some((host, event)) = reading {
+                    // Both events came after `host`, so the first to finish is the nearer to it.
+                    let finished = is_done(event).unwrap_or(false);
+                    let read = finished.then(|| self.context.events.time(driver, event).ok());
+                    stamp.relate(*host, read.flatten().map_or(time, |read| read.min(time)));
+                }
             }
             // HIP only logs a write that it could not queue.
             if self.word.as_ref().is_some_and(|word| !word.line().has_reached(value)) {

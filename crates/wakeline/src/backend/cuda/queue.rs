@@ -4,14 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use wakeline_core::{Bell, Line, Port, Progress};
+use wakeline_core::{Bell, Line, Port, Progress, Time};
 
 use super::command::Encoder;
 use super::context::{Context, new_stream};
 use super::events::Event;
-use super::marks::{Mark, Marks};
+use super::marks::{Mark, Marks, Timing};
 use super::sys::{self, Api, Bound, Scope};
 use crate::backend::{Command, Fence, Origin, Queue, Stamp, foreign_stream};
+use crate::reactor::now;
 use crate::{Error, Priority, RawStream, Result};
 
 /// A launch blocks once about 1,000 calls are pending on a stream. Writes, records and waits are
@@ -90,8 +91,26 @@ impl CudaQueue {
         let twin = self.twin(driver);
         let calls = self.count(twin.is_some().into());
         self.marked.store(calls, Relaxed);
-        self.marks.push(Mark { value, event, twin, calls, stamp }, written);
+        let timing = stamp.map(|stamp| Timing { stamp, reading: self.read_clock(driver) });
+        self.marks.push(Mark { value, event, twin, calls, timing }, written);
         Ok(())
+    }
+
+    /// Records a timed mark's [`reading`](Timing::reading).
+    fn read_clock(&self, driver: &Bound) -> Option<(Time, Event)> {
+        let event = self.marks.context.events.take(driver, true).ok()?;
+        let host = now();
+        self.record_spare(driver, event, self.marks.context.service).map(|event| (host, event))
+    }
+
+    /// Records an event that a mark can do without.
+    fn record_spare(&self, driver: &Bound, event: Event, stream: sys::Stream) -> Option<Event> {
+        // SAFETY: the handles are this context's.
+        if unsafe { driver.event_record(event.raw, stream) }.code != 0 {
+            self.marks.context.events.put(event);
+            return None;
+        }
+        Some(event)
     }
 
     /// Records a mark's [`twin`](Mark::twin), if it needs one. Without it, the mark is polled for.
@@ -100,13 +119,7 @@ impl CudaQueue {
         if driver.api != Api::Hip || !sleepiness.sleeps() {
             return None;
         }
-        let twin = events.take(driver, false).ok()?;
-        // SAFETY: the handles are this context's.
-        if unsafe { driver.event_record(twin.raw, self.marks.stream) }.code != 0 {
-            events.put(twin);
-            return None;
-        }
-        Some(twin)
+        self.record_spare(driver, events.take(driver, false).ok()?, self.marks.stream)
     }
 
     /// Puts a command other than a stamp into the stream. `Err` means that none of it is there.

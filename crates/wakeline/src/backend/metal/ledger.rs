@@ -65,7 +65,7 @@ impl State {
                 Ok(Duration::ZERO) => {}
                 Ok(time) => {
                     self.clock = self.clock.max(time);
-                    stamp.inspect(|stamp| _ = stamp.set(self.clock));
+                    stamp.inspect(|stamp| stamp.set(self.clock));
                 }
                 Err(error) => self.fail(first, error),
             }

@@ -114,6 +114,15 @@ impl Shared {
     }
 }
 
+/// The clock in which Metal gives a command buffer's times: that of `mach_absolute_time`.
+#[cfg(target_os = "macos")]
+fn uptime() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is valid to write, and every supported macOS has this clock.
+    unsafe { libc::clock_gettime(libc::CLOCK_UPTIME_RAW, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
 impl Drop for MetalQueue {
     fn drop(&mut self) {
         // Metal aborts on the release of an encoder that has not been ended.
@@ -161,6 +170,8 @@ impl Queue for MetalQueue {
             ledger.fail(value, error);
         }
         let stamp = if let Command::Stamp(stamp) = command { Some(&*stamp) } else { None };
+        #[cfg(target_os = "macos")]
+        stamp.inspect(|stamp| stamp.relate(crate::reactor::now(), uptime()));
         ledger.extend(value, stamp);
         // Metal tells the time only at the end of a command buffer.
         if foreign || stamp.is_some() || commands + 1 == BATCH {

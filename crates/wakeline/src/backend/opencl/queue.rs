@@ -62,7 +62,8 @@ struct Queued {
     event: Owned,
     /// The counter's value once this call has finished.
     value: u64,
-    stamp: Option<Stamp>,
+    /// With the host's time just before the call, which the driver notes on the device's clock.
+    stamp: Option<(Stamp, Time)>,
     _temporaries: Vec<Arc<Owned>>,
 }
 
@@ -145,15 +146,14 @@ impl State {
             }
             self.reached = last.value;
             for Queued { event, stamp, .. } in self.calls.range(self.spent..finished) {
-                let time = |stamp| {
-                    Some((
-                        stamp,
-                        get_event_profiling_info(event.raw(), CL_PROFILING_COMMAND_END).ok()?,
-                    ))
+                let Some((stamp, queued)) = stamp else { continue };
+                let time = |of| {
+                    let nanos = get_event_profiling_info(event.raw(), of).ok()?;
+                    Some(Duration::from_nanos(nanos.into()))
                 };
-                if let Some((stamp, nanos)) = stamp.as_ref().and_then(time) {
-                    _ = stamp.set(Duration::from_nanos(nanos.into()));
-                }
+                time(CL_PROFILING_COMMAND_END).inspect(|end| stamp.set(*end));
+                let on_device = time(CL_PROFILING_COMMAND_QUEUED).filter(|time| !time.is_zero());
+                on_device.inspect(|time| stamp.relate(*queued, *time));
             }
             self.spent = finished;
             if finished > MOST_SPENT {
@@ -307,6 +307,7 @@ impl Queue for ClQueue {
         let mut encoder = Encoder::new(&self.context, &self.queue);
         let gate = self.gate_for(command);
         encoder.after = gate.as_deref().map(Gate::raw);
+        let stamp = if let Command::Stamp(it) = command { Some((it.clone(), now())) } else { None };
         // SAFETY: by this function's terms.
         let result = unsafe { encoder.encode(command) };
         let Some(event) = encoder.events.pop() else { return result };
@@ -316,7 +317,6 @@ impl Queue for ClQueue {
             state.gate = gate;
         }
         encoder.events.into_iter().for_each(|earlier| state.push(earlier));
-        let stamp = if let Command::Stamp(stamp) = command { Some(stamp.clone()) } else { None };
         if let Err(error) = result {
             state.fault.note(value, error);
         }

@@ -14,6 +14,7 @@ use super::timeline::{Point, Timeline};
 use crate::Result;
 use crate::backend::Stamp;
 use crate::backend::exit::{FirstLaunch, Stage};
+use crate::reactor::now;
 
 /// What one descriptor pool holds: sets, each with at most one uniform, and buffers.
 const POOL: (u32, u32) = (32, 128);
@@ -264,6 +265,8 @@ impl Batch {
             device.cmd_write_timestamp(commands, vk::PipelineStageFlags::BOTTOM_OF_PIPE, query, 0);
             device.cmd_copy_query_pool_results(commands, query, 0, 1, buffer, offset, bytes, flags);
         }
+        let host = now();
+        gpu.read_clock().inspect(|ticks| stamp.relate(host, self.time_of(*ticks)));
         self.stamp = Some(stamp.clone());
         Ok(())
     }
@@ -273,11 +276,11 @@ impl Batch {
     pub fn deliver_time(&mut self) {
         let Some((stamp, (_, ticks))) = self.stamp.take().zip(self.clock.as_mut()) else { return };
         let ticks = bytemuck::pod_read_unaligned(&ticks.bytes_mut()[..8]);
-        _ = stamp.set(duration(
-            ticks,
-            self.clock_bits(),
-            self.gpu().adapter.limits.timestamp_period,
-        ));
+        stamp.set(self.time_of(ticks));
+    }
+
+    fn time_of(&self, ticks: u64) -> Duration {
+        duration(ticks, self.clock_bits(), self.gpu().adapter.limits.timestamp_period)
     }
 }
 

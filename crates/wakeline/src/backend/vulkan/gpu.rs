@@ -26,6 +26,8 @@ pub(super) struct Gpu {
     pub heaps: ManuallyDrop<Heaps>,
     /// Set by the first call that shows a loss: later calls may succeed.
     pub lost: OnceLock<Error>,
+    /// Reads the device's clock, if the extension for that is known to be enabled.
+    clock: Option<ext::calibrated_timestamps::Device>,
     /// With none, the device is ours to destroy.
     owner: Option<Keep>,
 }
@@ -47,6 +49,14 @@ fn best_family(adapter: &Adapter) -> u32 {
         (!has(vk::QueueFlags::COMPUTE), !timed, has(vk::QueueFlags::GRAPHICS))
     };
     (0..).zip(&adapter.families).min_by_key(rank).map_or(0, |(index, _)| index)
+}
+
+/// Whether a device that offers calibrated timestamps has its own clock among them.
+fn shows_clock(instance: &ash::Instance, physical: vk::PhysicalDevice) -> Result<bool> {
+    let extension = ext::calibrated_timestamps::Instance::new(instance::loader()?, instance);
+    // SAFETY: the device is the instance's, and offers the extension.
+    let clocks = unsafe { extension.get_physical_device_calibrateable_time_domains(physical) };
+    Ok(clocks.is_ok_and(|clocks| clocks.contains(&vk::TimeDomainEXT::DEVICE)))
 }
 
 impl Gpu {
@@ -132,10 +142,15 @@ impl Gpu {
         let queues = [vk::DeviceQueueCreateInfo::default()
             .queue_family_index(family)
             .queue_priorities(&priorities)];
+        let has_clock =
+            offers(ext::calibrated_timestamps::NAME) && shows_clock(instance, physical)?;
         // A device that offers it must have it enabled.
         let subset = khr::portability_subset::NAME;
-        let extensions =
-            [(offers(subset), subset), (features.null_descriptor, ext::robustness2::NAME)];
+        let extensions = [
+            (offers(subset), subset),
+            (features.null_descriptor, ext::robustness2::NAME),
+            (has_clock, ext::calibrated_timestamps::NAME),
+        ];
         let extensions: Vec<_> =
             extensions.iter().filter_map(|(used, name)| used.then_some(name.as_ptr())).collect();
         let mut info = vk::DeviceCreateInfo::default()
@@ -165,7 +180,8 @@ impl Gpu {
         let handles = VulkanHandles::new(instance_at, physical_at, device_at, family, queue_at)
             .loader(instance::loader()?.static_fn().get_instance_proc_addr as *const c_void)
             .features(features);
-        Ok((Self::new(instance, device, handles, adapter, None)?, queues))
+        let clock = has_clock.then(|| ext::calibrated_timestamps::Device::new(instance, &device));
+        Ok((Self::new(instance, device, handles, adapter, clock, None)?, queues))
     }
 
     /// Another library's device, and its instance's functions.
@@ -205,7 +221,7 @@ impl Gpu {
             let why = "cannot adopt the device: its instance must ask for Vulkan 1.2 or later";
             return Err(Error::new(ErrorKind::Unsupported, why));
         }
-        Self::new(&instance, device, handles, adapter, Some(owner))
+        Self::new(&instance, device, handles, adapter, None, Some(owner))
     }
 
     fn new(
@@ -213,10 +229,19 @@ impl Gpu {
         device: ash::Device,
         handles: VulkanHandles,
         adapter: Adapter,
+        clock: Option<ext::calibrated_timestamps::Device>,
         owner: Option<Keep>,
     ) -> Result<Arc<Self>> {
         let heaps = ManuallyDrop::new(Heaps::new(instance, &device, adapter.physical)?);
-        Ok(Arc::new(Self { device, handles, adapter, heaps, lost: OnceLock::new(), owner }))
+        Ok(Arc::new(Self { device, handles, adapter, heaps, lost: OnceLock::new(), clock, owner }))
+    }
+
+    /// The ticks that a timestamp would have now.
+    pub fn read_clock(&self) -> Option<u64> {
+        let clock =
+            [vk::CalibratedTimestampInfoEXT::default().time_domain(vk::TimeDomainEXT::DEVICE)];
+        // SAFETY: the extension is enabled, and the device lists this clock.
+        unsafe { self.clock.as_ref()?.get_calibrated_timestamps(&clock) }.ok()?.0.pop()
     }
 
     /// Whether the driver runs on the CPU, with no watchdog, no reset and no limit on its queue.

@@ -37,7 +37,7 @@ impl Stream {
             event
         };
         let (event, twin) = (record(), (driver.api == Api::Hip).then(record));
-        self.0.push(Mark { value, event, twin, calls: value, stamp: None }, false);
+        self.0.push(Mark { value, event, twin, calls: value, timing: None }, false);
     }
 }
 

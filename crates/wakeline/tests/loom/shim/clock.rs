@@ -28,6 +28,10 @@ pub fn now() -> Time {
     Time::from_nanos(NOW.load(Relaxed))
 }
 
+pub fn instant(_: Time) -> std::time::Instant {
+    unreachable!("no model has a stamp")
+}
+
 fn pass_until(time: Time) {
     if NOW.fetch_max(time.as_nanos(), Relaxed) < time.as_nanos() {
         super::thread::yield_now();
