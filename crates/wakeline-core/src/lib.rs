@@ -5,7 +5,7 @@
 //!
 //! - a [`Port`] is what a wait needs from a queue, and a [`Line`] is a completion word;
 //! - a [`WaitPlan`] is the user's choice of strategy;
-//! - an estimator learns how long work takes and how late this machine's timers fire;
+//! - an estimator learns how long work takes, where to mark it, and how late wakes come;
 //! - a wait is a pure state machine. Given the time and the port's answer, it gives the next step;
 //! - the [`executor`] runs tasks on one thread, in the gaps between such waits.
 //!
@@ -29,28 +29,30 @@
 extern crate alloc;
 
 mod backoff;
-mod budget;
 mod estimate;
 pub mod executor;
+mod lease;
 mod line;
 mod plan;
 mod port;
 mod report;
-mod schedule;
 mod sync;
 mod time;
 mod wait;
+mod work;
 
 #[doc(hidden)]
 pub use backoff::Backoff;
 #[doc(hidden)]
-pub use budget::SpinBudget;
+pub use estimate::Estimator;
 #[doc(hidden)]
-pub use estimate::{Estimator, Signature};
+pub use lease::SpinCore;
 pub use line::{Line, LineError};
 pub use plan::{PlanError, Predict, WaitPlan};
 pub use port::{Bell, Port, Progress};
 pub use report::{Ending, ParkCounts, ParkReason, Report};
 pub use time::{Clock, ManualClock, Time};
 #[doc(hidden)]
-pub use wait::{Step, Wait, Work};
+pub use wait::{Finish, Step, Wait};
+#[doc(hidden)]
+pub use work::{Load, Marks, Signature, Tally, Work};

@@ -1,73 +1,84 @@
 //! The most recent measurements of one thing.
 
+use core::ops::Deref;
 use core::time::Duration;
 
-/// Samples count in units of this many nanoseconds, so that 32 bits hold over four minutes.
-const UNIT: u64 = 64;
+/// A duration in nanoseconds, for arithmetic that needs a sign or a fraction.
+pub(crate) type Nanos = f32;
 
-/// A ring of the last `N` durations.
+pub(crate) const MICRO: Nanos = 1e3;
+
+#[inline]
+pub(crate) fn nanos(duration: Duration) -> Nanos {
+    duration.as_secs() as f32 * 1e9 + duration.subsec_nanos() as f32
+}
+
+/// Zero for a negative time.
+#[inline]
+pub(crate) fn duration(nanos: Nanos) -> Duration {
+    Duration::from_nanos(nanos as u64)
+}
+
+/// A ring of the last `N` numbers.
 #[derive(Clone, Debug)]
-pub(super) struct Samples<const N: usize> {
+pub(crate) struct Samples<const N: usize> {
     pushed: usize,
-    ring: [u32; N],
-}
-
-/// Up to `N` durations in rising order.
-pub(super) struct Sorted<const N: usize> {
-    len: usize,
-    units: [u32; N],
-}
-
-fn duration(units: u32) -> Duration {
-    Duration::from_nanos(u64::from(units) * UNIT)
+    ring: [f32; N],
 }
 
 impl<const N: usize> Samples<N> {
-    pub const EMPTY: Self = Self { pushed: 0, ring: [0; N] };
+    pub const EMPTY: Self = Self { pushed: 0, ring: [0.0; N] };
 
-    pub fn push(&mut self, sample: Duration) {
-        let nanos = u64::try_from(sample.as_nanos()).unwrap_or(u64::MAX);
-        self.ring[self.pushed % N] = (nanos / UNIT).try_into().unwrap_or(u32::MAX);
+    pub fn push(&mut self, sample: f32) {
+        self.ring[self.pushed % N] = sample;
         self.pushed = if self.pushed == 2 * N - 1 { N } else { self.pushed + 1 };
     }
 
-    fn newest(&self, count: usize) -> impl Iterator<Item = u32> {
-        (0..self.pushed).rev().take(count.min(N)).map(|index| self.ring[index % N])
-    }
-
-    /// The least of the last `count`.
-    pub fn least(&self, count: usize) -> Option<Duration> {
-        self.newest(count).min().map(duration)
-    }
-
-    /// The last `M`, if there are any.
-    pub fn sorted<const M: usize>(&self) -> Option<Sorted<M>> {
-        let mut sorted = Sorted { len: 0, units: [0; M] };
-        for sample in self.newest(M) {
-            sorted.units[sorted.len] = sample;
-            sorted.len += 1;
-        }
-        sorted.units[..sorted.len].sort_unstable();
-        (sorted.len > 0).then_some(sorted)
+    /// All that are kept, if there are any.
+    pub fn sorted(&self) -> Option<Sorted<N>> {
+        Sorted::of(self.ring[..self.pushed.min(N)].iter().copied())
     }
 }
 
+/// From 1 to `N` numbers, in rising order.
+pub(crate) struct Sorted<const N: usize> {
+    len: usize,
+    numbers: [f32; N],
+}
+
 impl<const N: usize> Sorted<N> {
-    pub fn percentile(&self, percent: usize) -> Duration {
-        duration(self.units[(self.len - 1) * percent / 100])
+    /// The first `N` of `numbers`, if there are any.
+    #[inline]
+    pub fn of(numbers: impl Iterator<Item = f32>) -> Option<Self> {
+        let mut sorted = Self { len: 0, numbers: [0.0; N] };
+        for number in numbers.take(N) {
+            sorted.numbers[sorted.len] = number;
+            sorted.len += 1;
+        }
+        sorted.numbers[..sorted.len].sort_unstable_by(f32::total_cmp);
+        (sorted.len > 0).then_some(sorted)
     }
 
-    /// The ends of the narrowest range that holds two thirds of the samples. Unlike a pair of
-    /// percentiles, it is unmoved by a third of outliers even when all are on one side.
-    pub fn cluster(&self) -> (Duration, Duration) {
-        let count = (2 * self.len).div_ceil(3);
-        let ends = self.units[..self.len].windows(count).map(|run| (run[0], run[count - 1]));
-        let (low, high) = ends.min_by_key(|(low, high)| high - low).unwrap_or_default();
-        (duration(low), duration(high))
+    /// Between two numbers it takes the lower, as timings err on the late side.
+    pub fn percentile(&self, percent: usize) -> f32 {
+        self.numbers[(self.len - 1) * percent / 100]
     }
 
-    /// The least sample that is at least `floor`.
-    pub fn least_from(&self, floor: Duration) -> Option<Duration> {
-        self.units[..self.len].iter().copied().map(duration).find(|sample| *sample >= floor)
+    pub fn median(&self) -> f32 {
+        self.percentile(50)
+    }
+
+    /// Applies a `change` that keeps their order.
+    pub fn map(mut self, change: impl Fn(f32) -> f32) -> Self {
+        self.numbers[..self.len].iter_mut().for_each(|number| *number = change(*number));
+        self
+    }
+}
+
+impl<const N: usize> Deref for Sorted<N> {
+    type Target = [f32];
+
+    fn deref(&self) -> &[f32] {
+        &self.numbers[..self.len]
     }
 }

@@ -15,7 +15,7 @@ use super::tasks::Tasks;
 use super::timers::Timers;
 use super::wake::Signal;
 use super::{Host, JoinHandle, Reached, Sleep, join};
-use crate::{Estimator, Line, SpinBudget, Time, WaitPlan};
+use crate::{Estimator, Line, SpinCore, Time, WaitPlan};
 
 /// No task is polled or dropped, and no waker is woken or dropped, while a cell is borrowed.
 pub(super) struct Shared {
@@ -27,15 +27,15 @@ pub(super) struct Shared {
     pub plan: RefCell<WaitPlan>,
     pub estimator: RefCell<Estimator>,
     pub overslept: RefCell<Overslept>,
-    pub budget: SpinBudget,
+    pub core: SpinCore,
 }
 
 impl Shared {
     pub fn new(host: Rc<dyn Host>) -> Self {
         let signal = Arc::new(Signal::new(host.interrupter()));
         let tasks = RefCell::new(Tasks::new(signal.clone()));
-        let (timers, lines, plan, estimator, overslept, budget) = Default::default();
-        Self { host, signal, tasks, timers, lines, plan, estimator, overslept, budget }
+        let (timers, lines, plan, estimator, overslept, core) = Default::default();
+        Self { host, signal, tasks, timers, lines, plan, estimator, overslept, core }
     }
 }
 

@@ -10,7 +10,7 @@ use core::task::{Context, Poll, Waker};
 use super::handle::Shared;
 use super::lines::{LineRef, Phase, Place};
 use super::timers::Timer;
-use crate::{Ending, LineError, Report, Signature, Step, Time, Wait, Work};
+use crate::{Ending, Finish, LineError, Report, Signature, Step, Time, Wait, Work};
 
 /// The future of [`Handle::reached`](super::Handle::reached). Dropping it cancels only this wait.
 ///
@@ -82,7 +82,7 @@ impl Reached {
         self
     }
 
-    /// Gives the batch size, which picks the plan's band. Durations are learnt for each size.
+    /// Gives the batch size, which picks the plan's band. The forecast is fitted to it.
     pub fn rows(mut self, rows: usize) -> Self {
         self.rows = rows as u64;
         self
@@ -118,13 +118,13 @@ impl Reached {
         let machine = self.machine.get_or_insert_with(|| {
             self.work = hash((self.site, self.key, self.rows));
             self.measuring = shared.overslept.borrow().needs_measuring(self.work);
-            let signature = Signature::of(&[self.work]);
-            let work = Work { rows: self.rows, ..Work::new(signature, self.started) };
+            let kind = Signature::of(&[hash((self.site, self.key))]);
+            let work = Work { rows: self.rows, ..Work::new(kind, self.started) };
             Wait::new(&shared.plan.borrow(), work, now, &shared.estimator.borrow())
         });
         // Every look at a line is a full query. This only keeps a `flag` plan's period going.
         machine.should_query(now);
-        let (phase, until) = match machine.step(now, false, &shared.budget) {
+        let (phase, until) = match machine.step(now, false, &shared.core) {
             Step::Sleep(until) if self.measuring => {
                 (Phase::Park { since: self.started }, Some(until))
             }
@@ -142,15 +142,13 @@ impl Reached {
         self.timer = None;
         let finish = self.place.take().and_then(|place| place.finish());
         let Some(mut machine) = self.machine.take() else { return Report::default() };
-        machine.step(now, true, &self.shared.budget);
+        machine.step(now, true, &self.shared.core);
         if succeeded {
             let ending = machine.report().ending;
             self.shared.overslept.borrow_mut().observe(self.work, ending);
             let timed = self.measuring || ending != Ending::Sleep;
-            machine.learn(
-                timed.then(|| finish.unwrap_or(now)),
-                &mut self.shared.estimator.borrow_mut(),
-            );
+            let finish = if timed { Finish::Seen(finish.unwrap_or(now)) } else { Finish::Unknown };
+            machine.learn(finish, &mut self.shared.estimator.borrow_mut());
         }
         machine.report()
     }
@@ -167,7 +165,7 @@ impl Future for Reached {
 impl Drop for Reached {
     fn drop(&mut self) {
         if let Some(machine) = &mut self.machine {
-            machine.cancel(&self.shared.budget);
+            machine.cancel(&self.shared.core);
         }
     }
 }

@@ -18,7 +18,8 @@ const MAX_BANDS: usize = 16;
 ///
 /// | Text | Meaning |
 /// |---|---|
-/// | `auto` | Sleep until just before the predicted finish, spin briefly, then park. The default. |
+/// | `auto` | Sleep until just before the likely finish, spin across it, then park. The default. |
+/// | `auto:cpu=0.05` | See [`auto_within`](Self::auto_within). |
 /// | `spin`, `poll` | Query without pause, yielding to other tasks between slices. |
 /// | `block` | Park until the driver notifies. The executor is not blocked. |
 /// | `flag:park_us=100,backstop_us=1000` | See [`flag`](Self::flag). |
@@ -42,16 +43,34 @@ pub struct WaitPlan {
     bands: Vec<(u64, Strategy)>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Strategy {
-    #[default]
-    Auto,
+    /// With the share of the time waited that it may spend.
+    Auto(Share),
     Block,
     /// Never parks. Without a flag this is `spin`.
     Watch {
         flag: Option<Flag>,
         predict: Option<Predict>,
     },
+}
+
+impl Default for Strategy {
+    fn default() -> Self {
+        Self::Auto(Share::DEFAULT)
+    }
+}
+
+/// A number from 0 to 1, in millionths so that its text is exact.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Share(u32);
+
+impl Share {
+    const DEFAULT: Self = Self(100_000);
+
+    pub fn get(self) -> f32 {
+        self.0 as f32 / 1e6
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,9 +140,31 @@ impl WaitPlan {
         Self { base, bands: Vec::new() }
     }
 
-    /// Sleeps until just before the predicted finish, spins briefly, then parks.
+    /// Sleeps until just before the likely finish, spins across it, then parks. It spends up to a
+    /// tenth of the time waited on that.
     pub const fn auto() -> Self {
-        Self::of(Strategy::Auto)
+        Self::of(Strategy::Auto(Share::DEFAULT))
+    }
+
+    /// Like [`auto`](Self::auto), but spends up to `cpu` of the time waited on timers, marks and
+    /// spinning. However small that is, a wait may spin for as long as a wake-up would cost.
+    ///
+    /// ```
+    /// use wakeline_core::WaitPlan;
+    ///
+    /// assert_eq!(WaitPlan::auto_within(0.05)?, "auto:cpu=0.05".parse()?);
+    /// # Ok::<(), wakeline_core::PlanError>(())
+    /// ```
+    ///
+    /// # Errors
+    /// `cpu` is not from 0 to 1.
+    pub fn auto_within(cpu: f64) -> Result<Self, PlanError> {
+        if !(0.0..=1.0).contains(&cpu) {
+            return Err(PlanError(format!(
+                "cpu is {cpu:?}, but must be a share from 0 to 1, such as 0.05"
+            )));
+        }
+        Ok(Self::of(Strategy::Auto(Share((cpu * 1e6 + 0.5) as u32))))
     }
 
     /// Queries without pause, at the cost of a core.
@@ -195,6 +236,12 @@ impl WaitPlan {
         }
     }
 
+    /// Whether a wait on so many rows is left to `auto`.
+    #[doc(hidden)]
+    pub fn is_auto(&self, rows: u64) -> bool {
+        matches!(self.strategy(rows), Strategy::Auto(_))
+    }
+
     pub(crate) fn strategy(&self, rows: u64) -> Strategy {
         self.bands.iter().rfind(|band| rows >= band.0).map_or(self.base, |band| band.1)
     }
@@ -203,7 +250,8 @@ impl WaitPlan {
 impl fmt::Display for Strategy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (flag, predict) = match self {
-            Self::Auto => return f.write_str("auto"),
+            Self::Auto(Share::DEFAULT) => return f.write_str("auto"),
+            Self::Auto(share) => return write!(f, "auto:cpu={}", f64::from(share.0) / 1e6),
             Self::Block => return f.write_str("block"),
             Self::Watch { flag, predict } => (flag, predict),
         };

@@ -43,12 +43,18 @@ fn number(field: &str, text: &str) -> Result<u64, PlanError> {
     text.parse().map_err(|_| PlanError(format!("{field} is {text:?}, but must be a whole number")))
 }
 
+fn fraction(field: &str, text: &str) -> Result<f64, PlanError> {
+    let refused = |_| PlanError(format!("{field} is {text:?}, but must be a number such as 0.05"));
+    text.parse().map_err(refused)
+}
+
 /// Reads `name=value,…`, giving the values in the order of `names`.
-fn fields<const N: usize>(
+fn fields<T: Copy, const N: usize>(
     form: &str,
     text: Option<&str>,
     names: [&str; N],
-) -> Result<[Option<u64>; N], PlanError> {
+    read: fn(&str, &str) -> Result<T, PlanError>,
+) -> Result<[Option<T>; N], PlanError> {
     let mut values = [None; N];
     for field in text.unwrap_or_default().split(',').filter(|field| !field.trim().is_empty()) {
         let (name, value) = cut(field, "=");
@@ -56,7 +62,7 @@ fn fields<const N: usize>(
             let known = if N == 0 { "none".into() } else { names.join(", ") };
             return Err(PlanError(format!("{form} has no field {name:?}; it has {known}")));
         };
-        if values[index].replace(number(name, value.unwrap_or_default())?).is_some() {
+        if values[index].replace(read(name, value.unwrap_or_default())?).is_some() {
             return Err(PlanError(format!("{name} is given twice")));
         }
     }
@@ -67,13 +73,16 @@ fn strategy(text: &str) -> Result<WaitPlan, PlanError> {
     let micros = Duration::from_micros;
     let (first, second) = cut(text, "+");
     let (name, settings) = cut(first, ":");
-    let plain = |plan| fields(name, settings, []).map(|[]| plan);
+    let plain = |plan| fields(name, settings, [], number).map(|[]| plan);
     let plan = match name {
-        "auto" => plain(WaitPlan::auto())?,
+        "auto" => match fields(name, settings, ["cpu"], fraction)? {
+            [Some(cpu)] => WaitPlan::auto_within(cpu)?,
+            [None] => WaitPlan::auto(),
+        },
         "block" => plain(WaitPlan::block())?,
         "spin" | "poll" => plain(WaitPlan::spin())?,
         "flag" => {
-            let [park, backstop] = fields(name, settings, ["park_us", "backstop_us"])?;
+            let [park, backstop] = fields(name, settings, ["park_us", "backstop_us"], number)?;
             WaitPlan::flag(micros(park.unwrap_or(100)), micros(backstop.unwrap_or(1000)))?
         }
         _ => return Err(PlanError(format!("{name:?} is not auto, spin, poll, block or flag"))),
@@ -82,7 +91,8 @@ fn strategy(text: &str) -> Result<WaitPlan, PlanError> {
         None => Ok(plan),
         Some(("predict", settings)) => {
             let names = ["margin_us", "min_sleep_us", "max_sleep_us", "window"];
-            let [margin, min_sleep, max_sleep, window] = fields("predict", settings, names)?;
+            let [margin, min_sleep, max_sleep, window] =
+                fields("predict", settings, names, number)?;
             let default = Predict::default();
             // A bound that is left out gives way to the one that is given.
             let (min_sleep, max_sleep) = (min_sleep.map(micros), max_sleep.map(micros));

@@ -64,6 +64,12 @@ pub trait Backend: Send + Sync {
     /// How many unfinished commands a queue takes without blocking. At least 1.
     fn depth(&self) -> usize;
 
+    /// Whether a queue notifies as soon as it reaches any value, and not only at its next record. A
+    /// mark then needs no record of its own.
+    fn notifies_anywhere(&self) -> bool {
+        false
+    }
+
     /// Memory with any contents. `bytes` is above 0, and addresses are multiples of
     /// [`SLICE_ALIGN`](crate::SLICE_ALIGN).
     fn alloc(&self, place: Place, bytes: usize) -> Result<Box<dyn Memory>>;

@@ -13,13 +13,13 @@ use std::time::{Duration, Instant};
 
 pub(crate) use task::{Completer, Task};
 pub use timeline::Timeline;
-use wakeline_core::{Report, Signature, WaitPlan};
+use wakeline_core::{Report, Signature, Tally, WaitPlan};
 pub use watch::Watch;
 
 use crate::backend::Stamp;
 use crate::block_on::block_until;
 use crate::fork::Local;
-use crate::reactor::{Counter, Hints, Owner, Point, Until, Waiting, instant};
+use crate::reactor::{Counter, Hints, Owner, Placed, Point, Until, Waiting, instant};
 use crate::role::Role;
 use crate::{Error, ErrorKind, Result};
 
@@ -55,15 +55,15 @@ pub(crate) enum Extra {
 }
 
 impl Event {
-    pub(crate) fn new(point: Point, total: Signature) -> Self {
-        let hints = Hints { total, ..Hints::default() };
+    pub(crate) fn new(point: Point, total: Tally, marks: Placed) -> Self {
+        let hints = Hints { total, marks, ..Hints::default() };
         let waiting = Local::new(Waiting::default());
         Self { point, extra: Extra::None, hints, waiting, ended: false }
     }
 
     /// An event of a counter that the host signals.
     pub(crate) fn at(point: Point) -> Self {
-        Self::new(point, Signature::default())
+        Self::new(point, Tally::default(), Placed::default())
     }
 
     pub(crate) fn failed(error: &Error) -> Self {
@@ -72,13 +72,14 @@ impl Event {
         Self::at(counter.at(1))
     }
 
-    /// Tells this work from other work with the same kernels and sizes but another duration, such
-    /// as a kernel whose loop count is a scalar argument. Durations are learnt for each key.
+    /// Tells this work from other work with the same kernels but another duration, such as a kernel
+    /// whose mode is a scalar argument. Each key is learnt apart, so for a number that seldom repeats,
+    /// use [`rows`](Self::rows).
     ///
     /// ```
     /// # let stream = wakeline::Device::open("cpu")?.stream()?;
-    /// # let (iterations, batch) = (100, [0; 8]);
-    /// stream.record().key(iterations).rows(batch.len()).wait()?;
+    /// # let (mode, batch) = ("decode", [0; 8]);
+    /// stream.record().key(mode).rows(batch.len()).wait()?;
     /// # Ok::<(), wakeline::Error>(())
     /// ```
     pub fn key(mut self, key: impl Hash) -> Self {
@@ -86,7 +87,8 @@ impl Event {
         self
     }
 
-    /// Gives the batch size, which picks the plan's band. Durations are learnt for each size.
+    /// Gives the batch size, which picks the plan's band. The forecast is fitted to it, so a new size
+    /// is predicted from those near it.
     pub fn rows(mut self, rows: usize) -> Self {
         self.hints.rows = rows as u64;
         self

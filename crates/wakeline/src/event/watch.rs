@@ -4,7 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::{Arc, OnceLock, Weak};
 
-use wakeline_core::{Bell, Line, Port, Signature, WaitPlan};
+use wakeline_core::{Bell, Line, Load, Port, Tally, WaitPlan};
 
 use super::call_site;
 use crate::device::default_plan;
@@ -39,8 +39,8 @@ struct Watched<P> {
     /// What the port read when the counter read 0.
     zero: u64,
     bell: OnceLock<Bell>,
-    /// The highest value asked for, and the sum of the signatures up to it.
-    last: Mutex<(u64, Signature)>,
+    /// The highest value asked for, and the totals of the work up to it.
+    last: Mutex<(u64, Tally)>,
     _reactor: Arc<Reactor>,
 }
 
@@ -117,9 +117,10 @@ impl<P: Port<Error: fmt::Display> + Send + Sync + 'static> Watch<P> {
             if let Some(link) = counter.link.as_ref().filter(|_| counter.retired() >= last.0) {
                 link.restart(last.0, last.1, now());
             }
-            *last = (value, last.1 + call_site() + Signature::of(&[value - last.0]));
+            *last = (value, last.1.then(Load::new(call_site(), value - last.0)));
+            last.1.end_step();
         }
-        Event::new(counter.at(value), last.1)
+        Event::new(counter.at(value), last.1, Default::default())
     }
 
     /// Queries the port and wakes those whose value it has reached. A thread that has just stored

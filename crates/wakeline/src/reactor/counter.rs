@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 use wakeline_core::Line;
 
 use super::host::Reactor;
+use super::marker::Marker;
 use super::pace::{Anchor, Pacer};
 use super::timers::Timers;
 use super::visit::Visits;
@@ -45,6 +46,8 @@ pub(crate) struct Link {
     /// A source that nothing else keeps, as we do not know when its work ends.
     pub kept: Option<Arc<dyn Source>>,
     pub pacer: Arc<Pacer>,
+    /// Only a stream has marks.
+    pub marker: Option<Marker>,
     pub(super) timers: Arc<Timers>,
     /// Where an executor fires the predicted sleeps itself.
     pub(super) sleeps: Option<Arc<Timers>>,
@@ -56,7 +59,7 @@ impl Link {
     pub fn new(source: Weak<dyn Source>, pacer: Arc<Pacer>, reactor: &Reactor) -> Self {
         let (timers, sleeps) = (reactor.timers.clone(), reactor.sleeps.clone());
         let (anchor, visits) = Default::default();
-        Self { source, kept: None, pacer, timers, sleeps, anchor, visits }
+        Self { source, kept: None, pacer, marker: None, timers, sleeps, anchor, visits }
     }
 }
 

@@ -1,8 +1,11 @@
 //! What the waits of one device share: the plan, what has been learnt, and the statistics.
 
+use std::ops::Range;
 use std::time::Duration;
 
-use wakeline_core::{Ending, Estimator, ParkCounts, Report, Signature, Time, Wait, WaitPlan, Work};
+use wakeline_core::{
+    Ending, Estimator, Finish, ParkCounts, Report, Tally, Time, Wait, WaitPlan, Work,
+};
 
 use super::counter::Link;
 use crate::sync::Mutex;
@@ -69,7 +72,7 @@ pub(super) struct Ended {
     pub report: Report,
     /// The wait itself, if its work succeeded.
     pub lesson: Option<Wait>,
-    pub finish: Option<Time>,
+    pub finish: Finish,
 }
 
 pub(crate) struct Pacer {
@@ -90,6 +93,10 @@ impl Pacer {
         Wait::new(plan, work, now, &self.state.lock().0)
     }
 
+    pub(super) fn forecast_tail(&self, wait: &mut Wait, now: Time) {
+        wait.forecast_tail(now, &self.state.lock().0);
+    }
+
     pub(super) fn book(&self, ended: &Ended) {
         let (estimator, stats) = &mut *self.state.lock();
         stats.add(&ended.report);
@@ -104,50 +111,50 @@ impl Pacer {
 #[derive(Default)]
 pub(super) struct Anchor {
     value: u64,
-    /// The sum of the signatures up to `value`.
-    total: Signature,
+    /// The totals of the work up to `value`.
+    total: Tally,
     time: Time,
     exact: bool,
-    /// The last notification, which is the best clock that a parked waiter has.
-    rung: (u64, Time),
+    /// The last notifications, newest first: enough for a wait's marks and its finish. They are the
+    /// best clock that a parked waiter has.
+    rung: [(u64, Time); 3],
     /// The last wait found its work already done when its sleep ended.
     pub overslept: bool,
     pub unbooked: Option<Ended>,
 }
 
 impl Anchor {
-    pub fn rung(&mut self, value: u64, time: Time) {
-        self.rung = (value, time);
+    pub fn ring(&mut self, value: u64, time: Time) {
+        if self.rung[0].0 != value {
+            self.rung = [(value, time), self.rung[0], self.rung[1]];
+        }
     }
 
-    /// The work up to the value whose signatures sum to `total`.
-    pub fn work(&self, total: Signature) -> Work {
-        let mut work = Work::new(total - self.total, self.time);
-        work.exact = self.exact;
+    /// When the first notification of one of `values` came. A driver may ring with a later value than
+    /// it was asked for.
+    pub fn rung(&self, values: Range<u64>) -> Option<Time> {
+        self.rung.iter().rfind(|(value, _)| values.contains(value)).map(|(_, time)| *time)
+    }
+
+    /// The work up to the value that has these totals.
+    pub fn work(&self, total: &Tally, key: u64) -> Work {
+        let mut work = Work::between(&self.total, total, key, self.time);
+        work.timed = self.exact;
         work
     }
 
-    /// Notes that `value` was seen finished `now`. Gives the time at which it finished, if a
-    /// notification or the waiter's own spin (`watched`) saw that.
-    pub fn finished(
-        &mut self,
-        value: u64,
-        total: Signature,
-        now: Time,
-        watched: bool,
-    ) -> Option<Time> {
-        let finish = if self.rung.0 == value { Some(self.rung.1) } else { watched.then_some(now) };
+    /// Notes that `value` was seen finished `now`, and when it finished if that is known.
+    pub fn finished(&mut self, value: u64, total: Tally, now: Time, finish: Option<Time>) {
         if value > self.value {
             (self.value, self.total, self.time, self.exact) =
                 (value, total, finish.unwrap_or(now), finish.is_some());
         }
-        finish
     }
 }
 
 impl Link {
     /// Notes that the queue, idle at `value`, gets new work `now`.
-    pub fn restart(&self, value: u64, total: Signature, now: Time) {
+    pub fn restart(&self, value: u64, total: Tally, now: Time) {
         let mut anchor = self.anchor.lock();
         (anchor.value, anchor.total, anchor.time, anchor.exact) = (value, total, now, true);
     }

@@ -62,7 +62,7 @@ impl Counter {
     fn ring(self: &Arc<Self>, value: u64) {
         let Some(link) = &self.link else { return };
         let rung = now();
-        link.anchor.lock().rung(value, rung);
+        link.anchor.lock().ring(value, rung);
         let most = if link.visits.slow_wakers.load(Relaxed) { 0 } else { DIRECT_WAKES };
         let (wakers, unattended) = self.waiters.ring(value, most);
         if !wakers.is_empty() {
@@ -142,7 +142,7 @@ impl Counter {
         // The waiters are woken below, once the time of the finish has been noted for them.
         Role::Runtime.during(|| this.refresh());
         if link.visits.polled.load(Relaxed) && this.retired() > retired {
-            link.anchor.lock().rung(this.retired(), began - Backoff::SHORTEST / 2);
+            link.anchor.lock().ring(this.retired(), began - Backoff::SHORTEST / 2);
         }
         this.advance(0);
         let (ended, left) = (now(), this.waiters.len());

@@ -4,9 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker};
 
-use wakeline_core::{Ending, Report, Signature, SpinBudget, Step, Time, Wait, WaitPlan};
+use wakeline_core::{
+    Ending, Finish, ParkReason, Report, SpinCore, Step, Tally, Time, Wait, WaitPlan,
+};
 
 use super::counter::{Link, Point, Source, Waiter};
+use super::marker::Placed;
 use super::pace::{Anchor, Ended};
 use super::timers::{Timer, TimerKey, Timers};
 use super::waiters::Until::Resolved;
@@ -15,7 +18,7 @@ use crate::role::may_call_driver;
 use crate::sync::Mutex;
 
 /// All `auto` waits of the process together spin at most one core.
-static BUDGET: SpinBudget = SpinBudget::new();
+static CORE: SpinCore = SpinCore::new();
 
 /// Behind this many waiters on one counter, `auto` has nothing to gain from a query or a forecast.
 const CROWD: u64 = 64;
@@ -23,8 +26,9 @@ const CROWD: u64 = 64;
 /// What is known about the work behind a point.
 #[derive(Clone, Default)]
 pub(crate) struct Hints {
-    /// The sum of the signatures of all work up to the point.
-    pub total: Signature,
+    /// The totals of all work up to the point.
+    pub total: Tally,
+    pub marks: Placed,
     pub key: u64,
     pub rows: u64,
     /// In place of the device's.
@@ -42,6 +46,9 @@ impl Hints {
 pub(crate) struct Waiting {
     machine: Option<Wait>,
     waiter: Option<Waiter>,
+    /// A second place in the table, at the next mark. The first stays, as a failure of later work
+    /// would not wake this one.
+    at_mark: Option<Waiter>,
     sleep: Option<Sleep>,
     /// The counter's count of backstop queries when the wait began.
     backstops: u32,
@@ -62,7 +69,7 @@ impl Waiting {
     /// Is ready once `point` has resolved.
     pub fn poll(&mut self, point: &Point, hints: &Hints, waker: &Waker) -> Poll<Report> {
         // Left before any query, which would otherwise wake this very task.
-        (self.waiter, self.sleep) = (None, None);
+        (self.waiter, self.at_mark, self.sleep) = (None, None, None);
         match &point.counter.link {
             Some(link) => {
                 let haste = if self.machine.is_none() { Haste::of(waker) } else { Haste::Plan };
@@ -72,9 +79,12 @@ impl Waiting {
                 }
                 let crowded = || {
                     (haste == Haste::Park || point.counter.waiters.listening.load(Relaxed) >= CROWD)
-                        && *hints.plan(link) == WaitPlan::auto()
+                        && hints.plan(link).is_auto(hints.rows)
                 };
-                if self.machine.is_none() && crowded() && self.park_at_once(point, waker) {
+                if self.machine.is_none()
+                    && crowded()
+                    && self.park_at_once(point, ParkReason::Crowd, waker)
+                {
                     self.backstops = link.visits.backstop_queries.load(Relaxed);
                     return Poll::Pending;
                 }
@@ -91,22 +101,22 @@ impl Waiting {
     }
 
     /// Parks with no query and no forecast. False if the point has resolved.
-    fn park_at_once(&mut self, point: &Point, waker: &Waker) -> bool {
+    fn park_at_once(&mut self, point: &Point, reason: ParkReason, waker: &Waker) -> bool {
         let parked = point.outcome(Resolved).is_none() && self.park(point, waker);
         if parked {
             let now = now();
-            self.machine.get_or_insert_with(|| Wait::parked(now)).step(now, false, &BUDGET);
+            self.machine.get_or_insert_with(|| Wait::parked(reason, now)).step(now, false, &CORE);
         }
         parked
     }
 
     /// The host's own counters have nothing to predict or watch, so they always block.
     fn poll_host(&mut self, point: &Point, waker: &Waker) -> Poll<Report> {
-        if self.park_at_once(point, waker) {
+        if self.park_at_once(point, ParkReason::Plan, waker) {
             return Poll::Pending;
         }
         Poll::Ready(self.machine.take().map_or_else(Report::default, |mut machine| {
-            machine.step(now(), true, &BUDGET);
+            machine.step(now(), true, &CORE);
             machine.report()
         }))
     }
@@ -121,7 +131,7 @@ impl Waiting {
         let source = link.source.upgrade().filter(|_| may_call_driver());
         if let Some(source) = source.as_deref().filter(|_| point.outcome(Resolved).is_none()) {
             let due = |machine: &mut Wait| machine.should_query(now());
-            if may_have_reached(source, point) || self.machine.as_mut().is_some_and(due) {
+            if may_have_reached(source, point.value) || self.machine.as_mut().is_some_and(due) {
                 point.counter.refresh_from(source);
             }
         }
@@ -131,14 +141,13 @@ impl Waiting {
         }
         let machine = self.machine.get_or_insert_with(|| {
             self.backstops = link.visits.backstop_queries.load(Relaxed);
-            link.book();
-            let mut work = link.anchor.lock().work(hints.total);
-            work.signature = work.signature + Signature::of(&[hints.key, hints.rows]);
-            work.rows = hints.rows;
-            link.pacer.begin(hints.plan(link), work, time)
+            begin(point, link, hints, time)
         });
+        if pass_marks(machine, point, &link.anchor, time) {
+            link.pacer.forecast_tail(machine, time);
+        }
         let was = machine.report().ending;
-        match (machine.step(time, false, &BUDGET), source) {
+        match (machine.step(time, false, &CORE), source) {
             (Step::Spin(until), Some(source)) => {
                 if was != Ending::Spin {
                     point.counter.waiters.stand_down();
@@ -146,7 +155,7 @@ impl Waiting {
                 if was != Ending::Immediate {
                     rehearse(point, link, &*source, hints, time);
                 }
-                if let Some(seen) = spin(point, &*source, until) {
+                if let Some(seen) = spin(machine, point, &*source, until) {
                     return Poll::Ready(self.end(point, link, hints, seen));
                 }
                 waker.wake_by_ref();
@@ -167,10 +176,20 @@ impl Waiting {
             }
             _ => {}
         }
-        if self.waiter.is_some() || self.park(point, waker) {
+        if self.waiter.is_some() {
             return Poll::Pending;
         }
-        self.sleep = None;
+        if let Some(behind) = machine.next_mark() {
+            self.at_mark = point.counter.wait(point.value - behind, Resolved, waker.clone());
+            if self.at_mark.is_none() {
+                // It has been passed meanwhile.
+                waker.wake_by_ref();
+            }
+        }
+        if self.park(point, waker) {
+            return Poll::Pending;
+        }
+        (self.at_mark, self.sleep) = (None, None);
         Poll::Ready(self.end(point, link, hints, now()))
     }
 
@@ -198,17 +217,56 @@ impl Waiting {
     ) -> (Report, Option<Ended>) {
         let mut report = Report::default();
         if let Some(machine) = &mut self.machine {
-            machine.step(now, true, &BUDGET);
+            pass_marks(machine, point, anchor, now);
+            machine.step(now, true, &CORE);
             report = machine.report();
             let visits = link.visits.backstop_queries.load(Relaxed).wrapping_sub(self.backstops);
             report.backstop_queries = report.backstop_queries.saturating_add(visits);
         }
         let mut anchor = anchor.lock();
         anchor.overslept = report.ending == Ending::Sleep;
-        let finish = anchor.finished(point.value, hints.total, now, report.ending == Ending::Spin);
+        let rung = anchor.rung(point.value..point.value.saturating_add(1));
+        let watched = (report.ending == Ending::Spin).then_some(now);
+        anchor.finished(point.value, hints.total, now, rung.or(watched));
+        let finish = match rung.map(Finish::Notified).or(watched.map(Finish::Seen)) {
+            Some(finish) => finish,
+            None if link.visits.polled.load(Relaxed) => Finish::Unknown,
+            None => Finish::Unnotified,
+        };
         let lesson = self.machine.take().filter(|_| point.outcome(Resolved) == Some(true));
         (report, anchor.unbooked.replace(Ended { report, lesson, finish }))
     }
+}
+
+/// Plans the wait for `point`, and with it the marks of the step that is likely to follow.
+fn begin(point: &Point, link: &Link, hints: &Hints, now: Time) -> Wait {
+    link.book();
+    let mut work = link.anchor.lock().work(&hints.total, hints.key);
+    work.rows = hints.rows;
+    // The totals mean nothing if another wait has moved the anchor past this point.
+    let marker = link.marker.as_ref().filter(|_| work.ops <= point.value);
+    work.marks = marker.map(|it| it.marks(hints.marks, work.ops, point.value)).unwrap_or_default();
+    let wait = link.pacer.begin(hints.plan(link), work, now);
+    marker.inspect(|marker| marker.foresee(&work, point.value, wait.wanted()));
+    wait
+}
+
+/// The value of the wait's next mark, if the counter has passed it.
+#[inline]
+fn passed_mark(machine: &Wait, point: &Point) -> Option<u64> {
+    let mark = point.value - machine.next_mark()?;
+    (point.counter.retired() >= mark).then_some(mark)
+}
+
+/// Tells the wait of the marks that have been passed. True if it needs a forecast of the rest.
+#[inline]
+fn pass_marks(machine: &mut Wait, point: &Point, anchor: &Mutex<Anchor>, now: Time) -> bool {
+    let mut far = false;
+    while let Some(mark) = passed_mark(machine, point) {
+        let rung = anchor.lock().rung(mark..point.value);
+        far |= machine.pass_mark(rung, now);
+    }
+    far
 }
 
 /// Goes through the motions of finishing, with no effect. A long wait leaves that code and data cold,
@@ -216,32 +274,37 @@ impl Waiting {
 fn rehearse(point: &Point, link: &Link, source: &dyn Source, hints: &Hints, now: Time) {
     source.rehearse();
     let mut stand_in = Waiting::default();
-    stand_in.machine = Some(Wait::parked(now));
+    stand_in.machine = Some(Wait::parked(ParkReason::Plan, now));
     std::hint::black_box(stand_in.close(point, link, &Mutex::default(), hints, now));
     drop(link.anchor.lock());
 }
 
-/// False if the source's word shows that a query would be in vain.
+/// False if the source's word shows that it has not reached `value`, so a query would be in vain.
 #[inline]
-fn may_have_reached(source: &dyn Source, point: &Point) -> bool {
-    source.word().is_none_or(|(word, zero)| word.has_reached(zero.wrapping_add(point.value)))
+fn may_have_reached(source: &dyn Source, value: u64) -> bool {
+    source.word().is_none_or(|(word, zero)| word.has_reached(zero.wrapping_add(value)))
 }
 
 /// Watches for `point` until `until`, and gives the time at which it was seen resolved.
-fn spin(point: &Point, source: &dyn Source, until: Time) -> Option<Time> {
+fn spin(machine: &mut Wait, point: &Point, source: &dyn Source, until: Time) -> Option<Time> {
     loop {
         let time = now();
-        if may_have_reached(source, point) {
+        // `auto` follows each step forward. It sees its marks so, and leaves little to release at the end.
+        let next = if machine.is_auto() { point.counter.retired() + 1 } else { point.value };
+        if may_have_reached(source, next) {
             point.counter.refresh_from(source);
         }
         if point.outcome(Resolved).is_some() {
             return Some(time);
         }
+        if passed_mark(machine, point).is_some() {
+            machine.pass_mark(None, time);
+        }
         if time >= until {
             return None;
         }
         match source.word() {
-            Some((line, zero)) => word::pause(line, zero.wrapping_add(point.value), until - time),
+            Some((line, zero)) => word::pause(line, zero.wrapping_add(next), until - time),
             None => std::hint::spin_loop(),
         }
     }
@@ -250,7 +313,7 @@ fn spin(point: &Point, source: &dyn Source, until: Time) -> Option<Time> {
 impl Drop for Waiting {
     fn drop(&mut self) {
         if let Some(machine) = &mut self.machine {
-            machine.cancel(&BUDGET);
+            machine.cancel(&CORE);
         }
     }
 }

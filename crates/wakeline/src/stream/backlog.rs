@@ -11,7 +11,7 @@
 
 use std::collections::VecDeque;
 
-use wakeline_core::Signature;
+use wakeline_core::{Load, Tally};
 
 use crate::sync::Mutex;
 
@@ -26,7 +26,7 @@ pub(crate) struct Limits {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Cost {
     pub bytes: usize,
-    pub signature: Signature,
+    pub load: Load,
     /// Whether it is admitted past the limits.
     pub exempt: bool,
 }
@@ -47,8 +47,8 @@ pub(crate) enum Route<T> {
     Queued,
 }
 
-/// A value, and the sum of the signatures up to it.
-pub(crate) type Mark = (u64, Signature);
+/// A value, and the totals of the work before it or up to it.
+pub(crate) type Place = (u64, Tally);
 
 /// What the thread that gave up the turn does next.
 #[must_use]
@@ -77,7 +77,9 @@ pub(crate) struct Backlog<T> {
 struct State<T> {
     entries: VecDeque<Entry<T>>,
     turn: Turn,
-    last: Mark,
+    last: Place,
+    /// The totals without the last operation, in case it is taken back.
+    before_last: Tally,
     /// The last value that a record has been pushed for.
     covered: u64,
     /// Values of refused calls that could not be taken back, because others had followed.
@@ -130,7 +132,8 @@ impl<T> Backlog<T> {
         let state = State {
             entries: VecDeque::new(),
             turn: Turn::Free,
-            last: (0, Signature::default()),
+            last: (0, Tally::default()),
+            before_last: Tally::default(),
             covered: 0,
             voided: 0,
             load: Limits { ops: 0, bytes: 0 },
@@ -140,22 +143,27 @@ impl<T> Backlog<T> {
         Self { limits, state: Mutex::new(state) }
     }
 
-    /// Gives `op` the next value. Past the limits, gives it back with the load that is in the way.
+    /// Gives `op` the next value, which comes with the totals before it. Past the limits, gives it back
+    /// with the load that is in the way.
     #[inline]
-    pub fn push(&self, op: T, cost: Cost, direct: bool) -> Result<(Mark, Route<T>), (T, Limits)> {
+    pub fn push(&self, op: T, cost: Cost, direct: bool) -> Result<(Place, Route<T>), (T, Limits)> {
         let mut state = self.state.lock();
         if !cost.exempt && !state.fits(Limits { ops: 1, bytes: cost.bytes }, self.limits) {
             return Err((op, state.load));
         }
         state.load = Limits { ops: state.load.ops + 1, bytes: state.load.bytes + cost.bytes };
-        state.last = (state.last.0 + 1, state.last.1 + cost.signature);
-        let mark = state.last;
-        Ok((mark, state.route(Entry::Op { value: mark.0, bytes: cost.bytes, op }, direct)))
+        let (value, before) = (state.last.0 + 1, state.last.1);
+        (state.last, state.before_last) = ((value, before.then(cost.load)), before);
+        Ok(((value, before), state.route(Entry::Op { value, bytes: cost.bytes, op }, direct)))
     }
 
-    /// Makes sure that a record covers `value`, or the last value if that is less. Gives the last.
-    pub fn record(&self, value: u64, direct: bool) -> (Mark, Route<T>) {
+    /// Makes sure that a record covers `value`, or the last value if that is less. Gives the last,
+    /// with the totals up to it. `u64::MAX` asks for all so far, and so ends a step.
+    pub fn record(&self, value: u64, direct: bool) -> (Place, Route<T>) {
         let mut state = self.state.lock();
+        if value == u64::MAX {
+            state.last.1.end_step();
+        }
         let last = state.last;
         if state.covered >= value.min(last.0) {
             return (last, Route::Queued);
@@ -208,11 +216,11 @@ impl<T> Backlog<T> {
 
     /// For the thread with the turn: takes back the value of its refused operation. False if it
     /// has to stay, as a gap.
-    pub fn retract(&self, cost: Cost) -> bool {
+    pub fn retract(&self) -> bool {
         let mut state = self.state.lock();
         let last = state.entries.is_empty();
         if last {
-            state.last = (state.last.0 - 1, state.last.1 - cost.signature);
+            state.last = (state.last.0 - 1, state.before_last);
         } else {
             state.voided += 1;
         }

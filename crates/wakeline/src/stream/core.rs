@@ -17,7 +17,7 @@ use super::retire::release_after;
 use crate::backend::{Command, Held, Origin, Queue};
 use crate::buffer::{Access, Span};
 use crate::device::unique_id;
-use crate::reactor::{Counter, Link, Owner, Point, Until, Waiter, now};
+use crate::reactor::{Counter, Link, Marker, Owner, Point, Until, Waiter, now};
 use crate::role::{Role, may_call_driver};
 use crate::sync::Mutex;
 use crate::unwind::contain;
@@ -89,7 +89,8 @@ impl Core {
         let queue = queue.inspect_err(|error| shared.note(error))?;
         let id = unique_id();
         let core = Arc::new_cyclic(|me: &Weak<Self>| {
-            let link = Link::new(me.clone(), shared.pacer.clone(), &shared.reactor);
+            let mut link = Link::new(me.clone(), shared.pacer.clone(), &shared.reactor);
+            link.marker = Some(Marker::new(shared.backend.notifies_anywhere()));
             let counter = Counter::new(Owner::Stream { device: shared.id, stream: id }, Some(link));
             Self {
                 me: me.clone(),
@@ -126,6 +127,11 @@ impl Core {
     pub(super) fn check(&self) -> Result<()> {
         self.counter.process.check()?;
         self.counter.failure().map_or(Ok(()), |(_, error)| Err(error.then("the stream has failed")))
+    }
+
+    #[inline]
+    fn marker(&self) -> Option<&Marker> {
+        self.counter.link.as_ref()?.marker.as_ref()
     }
 
     fn may_submit(&self) -> bool {
@@ -166,18 +172,21 @@ impl Core {
         }
         self.last_call.store(time.as_nanos(), Relaxed);
 
-        let cost = Cost { bytes, signature: op.action.signature(), exempt };
-        let ((value, total), route) =
+        let cost = Cost { bytes, load: op.action.load(), exempt };
+        let ((value, before), route) =
             self.backlog.push(op, cost, self.may_submit()).map_err(|(op, load)| {
                 contain(|| drop(op));
                 self.full(load)
             })?;
         if let Some(link) = counter.link.as_ref().filter(|_| counter.retired() + 1 == value) {
-            link.restart(value - 1, total - cost.signature, time);
+            link.restart(value - 1, before, time);
         }
-        self.follow(route, cost)?;
+        self.follow(route)?;
         for (span, access) in uses {
             span.allocation.note(*access, counter, value);
+        }
+        if self.marker().is_some_and(|marker| marker.is_due(value)) {
+            self.cover(value);
         }
         Ok(value)
     }
@@ -193,7 +202,7 @@ impl Core {
     pub(super) fn cover(self: &Arc<Self>, value: u64) -> u64 {
         let ((last, _), route) = self.backlog.record(value, self.may_submit());
         // Only an operation can be refused.
-        _ = self.follow(route, Cost::default());
+        _ = self.follow(route);
         value.min(last)
     }
 
@@ -213,6 +222,15 @@ impl Core {
     /// The event of all that has been queued, by us or by another library.
     pub(super) fn record_all(self: &Arc<Self>, site: Signature) -> Event {
         self.follow_foreign(site).map_or_else(|error| Event::failed(&error), |()| self.record())
+    }
+
+    /// Marks the end of all that has been queued, by us or by another library.
+    pub(super) fn mark(self: &Arc<Self>, site: Signature) {
+        // What goes wrong here goes wrong for the record at the end too, which reports it.
+        if self.check().and_then(|()| self.follow_foreign(site)).is_ok() {
+            let value = self.cover(self.backlog.count().0);
+            self.marker().inspect(|marker| marker.give(value));
+        }
     }
 
     /// For the device: the point of [`record_all`](Self::record_all).
@@ -243,17 +261,18 @@ impl Core {
             return Event::failed(&error);
         }
         let ((value, total), route) = self.backlog.record(u64::MAX, self.may_submit());
-        _ = self.follow(route, Cost::default());
+        _ = self.follow(route);
         // A device can fail under an idle stream, and that has to show too.
         let failed_from = self.counter.failure().map_or(0, |(from, _)| from);
-        Event::new(self.counter.at(value.max(failed_from)), total)
+        let marks = self.marker().map(Marker::placed).unwrap_or_default();
+        Event::new(self.counter.at(value.max(failed_from)), total, marks)
     }
 
     #[inline]
-    fn follow(self: &Arc<Self>, route: Route<Op>, cost: Cost) -> Result<()> {
+    fn follow(self: &Arc<Self>, route: Route<Op>) -> Result<()> {
         match route {
             Route::Direct(entry) => {
-                return Role::Runtime.during(|| self.feed_directly(entry, cost));
+                return Role::Runtime.during(|| self.feed_directly(entry));
             }
             Route::Schedule => self.schedule(),
             Route::Queued => {}

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::task::{Wake, Waker};
 
-use super::backlog::{Cost, Entry, Released};
+use super::backlog::{Entry, Released};
 use super::core::{Core, Flight, InFlight};
 use super::op::{Action, Need, Op};
 use crate::backend::{Command, Queue};
@@ -66,7 +66,7 @@ impl Core {
     }
 
     /// Feeds the caller's own entry. A refusal is then the caller's, and leaves the stream well.
-    pub(super) fn feed_directly(self: &Arc<Self>, entry: Entry<Op>, cost: Cost) -> Result<()> {
+    pub(super) fn feed_directly(self: &Arc<Self>, entry: Entry<Op>) -> Result<()> {
         let (done, result) = match self.feed(entry) {
             Fed::Done(bytes) => (bytes, Ok(())),
             Fed::Blocked(entry) => {
@@ -75,7 +75,7 @@ impl Core {
             }
             Fed::Refused(value, bytes, error) => {
                 self.flight.lock().native_waits.retain(|(by, _)| *by != value);
-                if !self.backlog.retract(cost) {
+                if !self.backlog.retract() {
                     self.flight.lock().submitted = value;
                 }
                 (Some(bytes), Err(error))

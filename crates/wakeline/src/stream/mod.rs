@@ -243,6 +243,28 @@ impl Stream {
         self.core().record_all(call_site())
     }
 
+    /// Says that the work is nearly done at this point, for the `auto` plan. The next wait parks until
+    /// the device gets here, and then has only the rest to forecast. So its wake-up is hidden behind
+    /// that rest, however unpredictable the work before it.
+    ///
+    /// `auto` finds such a point among our own calls by itself. Call this where it cannot see them,
+    /// as on an [adopted](Self::adopt) stream, and leave 100 µs or more of steady work after it. It
+    /// costs a record, and changes no result. Of several before one record, the last counts.
+    ///
+    /// ```
+    /// # let stream = wakeline::Device::open("cpu")?.stream()?;
+    /// # let (queue_the_layers, queue_the_sampling) = (|| (), || ());
+    /// queue_the_layers();
+    /// stream.mark();
+    /// queue_the_sampling();
+    /// stream.record().wait()?;
+    /// # Ok::<(), wakeline::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn mark(&self) {
+        self.core().mark(call_site());
+    }
+
     /// Like [`record`](Self::record), but the event also notes the device's time, for
     /// [`Event::elapsed_since`]. It counts as an operation.
     pub fn record_timed(&self) -> Event {

@@ -1,11 +1,11 @@
 //! An operation on its way to the driver, and what it waits for.
 
-use wakeline_core::Signature;
+use wakeline_core::{Load, Signature};
 
 use crate::backend::{Argument, Command};
 use crate::reactor::Point;
 
-/// Copies and fills below this size take about the same time, and so share a signature.
+/// Memory counts towards an operation's size in units of this many bytes. Less takes no time to speak of.
 const SIZE_GRAIN: usize = 4096;
 
 /// Something that has to happen before an operation.
@@ -40,12 +40,14 @@ pub(crate) struct Op {
 }
 
 impl Action {
-    /// A hash of what decides its duration. Scalars are left out: seeds and counters would churn it.
-    pub fn signature(&self) -> Signature {
-        let sized = |kind, bytes: usize| Signature::of(&[kind, (bytes / SIZE_GRAIN) as u64]);
-        let with_buffers = |signature, args: &[Argument]| {
+    /// Its kind and size, by which its duration is forecast. Scalars are left out: nothing says which
+    /// of them is a size, and which a seed.
+    pub fn load(&self) -> Load {
+        let grains = |bytes: usize| (bytes / SIZE_GRAIN) as u64;
+        let sized = |kind, bytes| Load::new(Signature::of(&[kind]), grains(bytes));
+        let buffers = |args: &[Argument]| {
             let sizes = args.iter().filter_map(Argument::region).map(|region| region.bytes);
-            signature + sized(0, sizes.fold(0, usize::wrapping_add))
+            grains(sizes.fold(0, usize::wrapping_add))
         };
         match self {
             Self::Nothing => sized(1, 0),
@@ -58,12 +60,15 @@ impl Action {
             Self::Driver(Command::Fill { to, .. } | Command::Repeat { to, .. }) => {
                 sized(8, to.bytes)
             }
-            Self::Driver(Command::Foreign { buffers, site, .. }) => with_buffers(*site, buffers),
+            Self::Driver(Command::Foreign { buffers: args, site, .. }) => {
+                Load::new(*site, buffers(args))
+            }
             Self::Driver(Command::Launch(launch)) => {
-                let ([x, y, z], [a, b, c]) =
-                    (launch.blocks.map(|n| n as u64), launch.block.map(|n| n as u64));
-                let shape = Signature::of(&[launch.kernel.id, x, y, z, a << 40 | b << 20 | c]);
-                with_buffers(shape, &launch.args)
+                let sides = launch.blocks.iter().chain(&launch.block);
+                let threads =
+                    sides.fold(1, |threads, side| u64::wrapping_mul(threads, *side as u64));
+                let size = threads.wrapping_add(buffers(&launch.args));
+                Load::new(Signature::of(&[0, launch.kernel.id]), size)
             }
         }
     }

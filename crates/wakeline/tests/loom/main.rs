@@ -31,15 +31,15 @@ macro_rules! mount {
 
 mount! {
     backoff = "../../../wakeline-core/src/backoff.rs";
-    budget = "../../../wakeline-core/src/budget.rs";
     estimate = "../../../wakeline-core/src/estimate/mod.rs";
+    lease = "../../../wakeline-core/src/lease.rs";
     line = "../../../wakeline-core/src/line.rs";
     plan = "../../../wakeline-core/src/plan/mod.rs";
     port = "../../../wakeline-core/src/port.rs";
     report = "../../../wakeline-core/src/report.rs";
-    schedule = "../../../wakeline-core/src/schedule.rs";
     time = "../../../wakeline-core/src/time.rs";
-    wait = "../../../wakeline-core/src/wait.rs";
+    wait = "../../../wakeline-core/src/wait/mod.rs";
+    work = "../../../wakeline-core/src/work.rs";
 
     block_on = "../../src/block_on.rs";
     error = "../../src/error.rs";
@@ -77,6 +77,7 @@ mod reactor {
         counter = "counter.rs";
         haste = "haste.rs";
         host = "host.rs";
+        marker = "marker.rs";
         pace = "pace.rs";
         timers = "timers.rs";
         visit = "visit.rs";

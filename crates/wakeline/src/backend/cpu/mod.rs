@@ -78,6 +78,10 @@ impl Backend for Cpu {
         16_384
     }
 
+    fn notifies_anywhere(&self) -> bool {
+        true
+    }
+
     fn alloc(&self, _: Place, bytes: usize) -> Result<Box<dyn Memory>> {
         Ok(Box::new(Heap::new(bytes)?))
     }

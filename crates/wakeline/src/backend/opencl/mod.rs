@@ -107,6 +107,10 @@ impl Backend for OpenCl {
         if self.0.kind == DeviceKind::Cpu { 16_384 } else { 512 }
     }
 
+    fn notifies_anywhere(&self) -> bool {
+        true
+    }
+
     fn alloc(&self, place: Place, bytes: usize) -> Result<Box<dyn Memory>> {
         // Pinned memory is padded, which would take the very largest past the device's limit.
         if place == Place::Host && bytes + SLICE_ALIGN > self.0.max_buffer {

@@ -27,7 +27,7 @@ use crate::{DeviceKind, Error, ErrorKind, RawStream, Result};
 /// the path from a completion to its waiter.
 const MOST_SPENT: usize = 16;
 
-/// A driver on the CPU runs callbacks promptly, so a call that has one is queried only this often.
+/// A driver on the CPU runs callbacks promptly, so until one runs, calls are queried only this often.
 const TRUST: Duration = Duration::from_micros(20);
 
 pub(super) struct ClQueue {
@@ -50,7 +50,8 @@ struct State {
     /// contending with the driver for the event, and a callback makes the results visible. It says
     /// nothing of success: PoCL passes `CL_COMPLETE` to a callback set on an event that has failed.
     heard: Arc<Line>,
-    /// Until this time, the callback of the call with this number is left to tell of it.
+    /// Until this time, the callback of the call with this number is left to tell of it and of those
+    /// before it.
     trusted: (u64, Time),
     /// What its later calls may be waiting behind.
     gate: Option<Arc<Gate>>,
@@ -112,13 +113,14 @@ impl State {
     /// a command has failed is up to the driver.
     fn advance(&mut self) -> Result<()> {
         let (mut finished, mut failure, heard) = (self.spent, None, self.heard.load());
+        let mut looked = false;
         while let Some(call) = self.calls.get(finished) {
-            if self.number(finished) == self.trusted.0 && heard < self.trusted.0 {
+            if heard < self.number(finished) && self.number(finished) <= self.trusted.0 && !looked {
                 let now = now();
                 if now < self.trusted.1 {
                     break;
                 }
-                self.trusted.1 = now + TRUST;
+                (self.trusted.1, looked) = (now + TRUST, true);
             }
             let status = get_event_info(call.event.raw(), CL_EVENT_COMMAND_EXECUTION_STATUS);
             match status.call("clGetEventInfo").map(i32::from) {

@@ -154,7 +154,7 @@ fn a_refused_call_never_shares_its_value() {
     model(|| {
         let stream = Stream::new(9);
         let refuse = |s: &Arc<Stream>| {
-            let taken_back = s.backlog.retract(Cost::default());
+            let taken_back = s.backlog.retract();
             if s.backlog.release(Some(0)).schedule {
                 s.feed(None);
             }

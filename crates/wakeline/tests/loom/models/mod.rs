@@ -2,13 +2,13 @@
 //! that never ends.
 
 mod backlog;
-mod budget;
 mod cpu;
 mod cuda;
 mod events;
 mod executor;
 #[cfg(unix)]
 mod exit;
+mod lease;
 mod line;
 mod metal;
 mod opencl;

@@ -89,6 +89,10 @@ pub fn foreign_stream(_: RawStream, _: *mut c_void) -> Error {
 pub trait Backend: Send + Sync {
     fn queue(&self, origin: &Origin) -> Result<Box<dyn Queue>>;
     fn depth(&self) -> usize;
+
+    fn notifies_anywhere(&self) -> bool {
+        false
+    }
 }
 
 impl dyn Backend {

@@ -10,22 +10,22 @@ use crate::sync::AtomicU64;
 /// A wait holds it as a lease that expires, so one that is never stepped again blocks nobody.
 /// [`Wait`](crate::Wait) has an example.
 #[derive(Debug, Default)]
-pub struct SpinBudget {
+pub struct SpinCore {
     /// When the current lease ends. Leases end at distinct times, so this also names the holder.
     expiry: AtomicU64,
 }
 
-/// Proof of holding a [`SpinBudget`] until the time in it.
+/// Proof of holding a [`SpinCore`] until the time in it.
 #[derive(Debug)]
 pub(crate) struct Lease(u64);
 
-impl SpinBudget {
-    /// A budget that nobody holds.
+impl SpinCore {
+    /// A core that nobody holds.
     pub const fn new() -> Self {
         Self { expiry: AtomicU64::new(0) }
     }
 
-    /// Takes the budget until `until`, if it is free or `held` is still its lease.
+    /// Takes the core until `until`, if it is free or `held` is still its lease.
     pub(crate) fn lease(&self, held: Option<Lease>, now: Time, until: Time) -> Option<Lease> {
         let current = self.expiry.load(Relaxed);
         let ours = held.is_some_and(|lease| lease.0 == current);
