@@ -9,12 +9,12 @@ use futures::FutureExt;
 use futures::future::try_join_all;
 use tokio::runtime::{Builder, Runtime};
 use wakeline::{Device, Timeline, WaitPlan, block_on};
+use wakeline_meter::{Pinning, open_as_device, spawn_as_device};
 
 use crate::driver::hold;
 use crate::lab::{Lab, SLOTS};
 use crate::report::Slice;
 use crate::session::{Case, timed};
-use crate::threads::{Pinning, open_as_device, spawn_as_device};
 use crate::waiters::{AUTO, CALLBACK, Waiter, Way, named};
 use crate::workload::{Job, empty};
 

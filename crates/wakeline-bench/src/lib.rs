@@ -13,7 +13,6 @@ mod report;
 mod session;
 mod submission;
 mod targets;
-mod threads;
 mod waiters;
 mod workload;
 
@@ -94,12 +93,9 @@ pub struct Shaders {
 /// # Errors
 /// The device cannot be opened or fails, or the plot cannot be written.
 pub unsafe fn run(options: &Options, peers: &[Peer]) -> Result<String> {
-    // Each leaves its driver one thread, which gets a core of its own.
-    for (name, threads) in [("POCL_MAX_PTHREAD_COUNT", "1"), ("LP_NUM_THREADS", "0")] {
-        if !options.unpinned && std::env::var_os(name).is_none() {
-            // SAFETY: by this function's terms.
-            unsafe { std::env::set_var(name, threads) };
-        }
+    if !options.unpinned {
+        // SAFETY: by this function's terms.
+        unsafe { wakeline_meter::one_thread_per_driver() };
     }
     // Tried first, so that a bad path does not cost the whole run.
     if let Some(path) = &options.plot {

@@ -7,11 +7,11 @@ use anyhow::{Result, anyhow, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::runtime::Runtime;
 use wakeline::{Device, DeviceKind, Host, WaitPlan};
+use wakeline_meter::{HostCpu, Pinning, open_as_device, spawn_as_device};
 
 use crate::clock::Clock;
 use crate::lab::{Lab, SLOTS};
 use crate::report::{Report, Row, Slice, above_the_spin};
-use crate::threads::{HostCpu, Pinning, open_as_device, spawn_as_device};
 use crate::waiters::{AUTO, AUTO_ON_TOKIO, CALLBACK, SPIN, WGPU, Waiter, Way, errand_thread};
 use crate::workload::Workload;
 use crate::{Options, Peer, Shaders, driver, extras, plot, submission, targets};

@@ -7,12 +7,12 @@ use anyhow::{Context, Result};
 use tokio::runtime::Runtime;
 use tokio::sync::oneshot;
 use wakeline::{Device, Raw, Threading, WaitPlan};
+use wakeline_meter::open_as_device;
 
 use crate::driver::{Driver, hold};
 use crate::lab::Lab;
 use crate::report::Slice;
 use crate::session::Case;
-use crate::threads::open_as_device;
 use crate::waiters::{AUTO, CALLBACK, Waiter, errand_thread, named};
 use crate::workload::empty;
 

@@ -7,6 +7,19 @@ use std::time::Duration;
 
 const DEVICE: &str = "bench-device";
 
+/// Leaves PoCL and lavapipe one thread each, unless the user has chosen a number.
+///
+/// # Safety
+/// It sets environment variables, so the process must have no other thread.
+pub unsafe fn one_thread_per_driver() {
+    for (name, threads) in [("POCL_MAX_PTHREAD_COUNT", "1"), ("LP_NUM_THREADS", "0")] {
+        if std::env::var_os(name).is_none() {
+            // SAFETY: by this function's terms.
+            unsafe { std::env::set_var(name, threads) };
+        }
+    }
+}
+
 /// Runs `work` on a thread that counts as the device's, as do the unnamed ones that it starts.
 pub fn spawn_as_device<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
@@ -30,6 +43,7 @@ pub fn open_as_device<T>(open: impl FnOnce() -> T) -> T {
 pub struct HostCpu(Option<HashMap<i32, Duration>>);
 
 impl HostCpu {
+    /// Takes a reading of the threads that exist now.
     pub fn now() -> Self {
         Self(os::host_times())
     }
@@ -79,10 +93,12 @@ mod os {
     pub struct Pinning {
         host: CpuSet,
         device: CpuSet,
+        /// How many cores the host has.
         pub host_cores: usize,
     }
 
     impl Pinning {
+        /// Splits the cores that this thread may use. `None` if there is only one.
         pub fn new() -> Option<Self> {
             let mut host = sched_getaffinity(None).ok().filter(|cores| cores.count() > 1)?;
             let (last, mut device) =
@@ -119,14 +135,17 @@ mod os {
 
     /// Threads are pinned only on Linux.
     pub struct Pinning {
+        /// How many cores the host has.
         pub host_cores: usize,
     }
 
     impl Pinning {
+        /// Always `None`.
         pub fn new() -> Option<Self> {
             None
         }
 
+        /// Does nothing.
         pub fn apply(&self) {}
     }
 }

@@ -1,0 +1,8 @@
+//! What `wakeline bench` and the `generate` example measure the host with. It is a tool, and has no
+//! stable API. Only Linux tells these things: elsewhere nothing is pinned, and readings are `None`.
+
+mod steal;
+mod threads;
+
+pub use steal::Steal;
+pub use threads::{HostCpu, Pinning, one_thread_per_driver, open_as_device, spawn_as_device};
