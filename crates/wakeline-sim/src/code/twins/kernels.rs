@@ -1,4 +1,4 @@
-//! One twin for each kernel that the project ships. Each does what the launched threads would, so a
+//! One twin for each kernel that the crates ship. Each does what the launched threads would, so a
 //! grid that is too small leaves the rest untouched.
 
 use std::cell::Cell;
@@ -7,7 +7,7 @@ use std::hint::black_box;
 use super::Parameter::{Bytes, Pointer};
 use super::{Launch, Parameter, Twin};
 
-const WORD: Parameter = Bytes(4);
+pub const WORD: Parameter = Bytes(4);
 
 pub const ALL: &[Twin] = &[
     // The conformance suite.
@@ -26,7 +26,7 @@ pub const ALL: &[Twin] = &[
     twin("busy", &[Bytes(8), WORD, Pointer], busy),
 ];
 
-const fn twin(name: &'static str, parameters: &'static [Parameter], run: fn(&Launch)) -> Twin {
+pub const fn twin(name: &'static str, parameters: &'static [Parameter], run: fn(&Launch)) -> Twin {
     Twin { name, parameters, run }
 }
 

@@ -1,5 +1,6 @@
 //! Native twins of the project's kernels, and what they are given to run with.
 
+mod generate;
 mod kernels;
 
 use std::cell::Cell;
@@ -35,8 +36,9 @@ pub struct Twin {
 pub fn find(entry: &str, sizes: &[usize]) -> &'static Twin {
     let plain = unmangled(entry).unwrap_or(entry);
     let names = [plain, plain.trim_end_matches(|c: char| c.is_ascii_digit())];
-    let named = || kernels::ALL.iter().filter(|twin| names.contains(&twin.name));
-    require!(named().count() > 0, "kernel {entry:?} has no native twin in code/twins/kernels.rs");
+    let named =
+        || kernels::ALL.iter().chain(generate::ALL).filter(|twin| names.contains(&twin.name));
+    require!(named().count() > 0, "kernel {entry:?} has no native twin in code/twins");
     let fits = |twin: &&Twin| twin.parameters.iter().map(|it| it.size()).eq(sizes.iter().copied());
     named().find(fits).unwrap_or_else(|| {
         breach!("kernel {entry:?} has parameters of {sizes:?} bytes, which its twin does not")

@@ -82,7 +82,7 @@ fn kernel_files(folder: &Path) -> Vec<PathBuf> {
 
 fn compiles_every_kernel(api: Api) {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-    let files = [kernel_files(&root.join("crates")), kernel_files(&root.join("benches"))].concat();
+    let files = ["crates", "benches", "examples"].map(|top| kernel_files(&root.join(top))).concat();
     assert!(files.iter().any(|file| file.ends_with("suite.cu")), "{files:?}");
     let declaration = regex_lite::Regex::new(r"__global__\s+void\s+(\w+)").unwrap();
     for (index, file) in files.iter().enumerate() {
