@@ -38,6 +38,7 @@ impl Client {
         let tls = tls.provider(ureq::tls::TlsProvider::NativeTls);
         // It fails only if this has been done before.
         #[cfg(not(any(target_os = "macos", windows)))]
+        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds quickly")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let config = Agent::config_builder()
             .tls_config(tls.build())
@@ -117,7 +118,7 @@ impl Client {
         })?;
         let status = response.status();
         match status.as_u16() {
-            ..400 => Ok(response),
+            200..=399 => Ok(response),
             // The server does not tell a model that is missing from one that is private.
             401 | 403 | 404 => bail!(
                 "{endpoint} has no such model or file ({status}): check the name, or set HF_TOKEN \

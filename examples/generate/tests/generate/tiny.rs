@@ -33,7 +33,7 @@ impl Tiny {
             tensors.insert(name, (shape.to_vec(), data));
         };
         add("wte.weight".into(), &[VOCABULARY, WIDTH], 0.0, 0.5);
-        add("wpe.weight".into(), &[CONTEXT, WIDTH], 0.0, 0.5);
+        add("wpe.weight".into(), &[CONTEXT, WIDTH], 0.0, 2.0);
         let norms = (0..layers).flat_map(|layer| [1, 2].map(|n| format!("h.{layer}.ln_{n}")));
         for name in norms.chain(["ln_f".into()]) {
             add(format!("{name}.weight"), &[WIDTH], 1.0, 0.3);
