@@ -14,6 +14,8 @@ fn canonical(text: &str) -> String {
 fn fields_left_out_take_their_defaults() {
     assert_eq!(WaitPlan::default().to_string(), "auto");
     assert_eq!(canonical("poll"), "spin");
+    assert_eq!([canonical("auto:"), canonical("auto:cpu=.1")], ["auto"; 2]);
+    assert_eq!(canonical(" Auto : CPU = 0.050\r\n"), "auto:cpu=0.05");
     assert_eq!(canonical("flag:backstop_us=7"), "flag:park_us=100,backstop_us=7");
     assert_eq!(
         canonical("poll+predict"),
@@ -29,6 +31,9 @@ fn an_error_names_what_is_at_fault() {
         ("", "\"\" is not auto, spin"),
         ("fast", "\"fast\" is not auto, spin"),
         ("auto:x=1", "auto has no field \"x\""),
+        ("auto:cpu=5", "cpu is 5.0, but must be a share from 0 to 1"),
+        ("auto:cpu=nan", "cpu is NaN"),
+        ("auto:cpu=5%", "cpu is \"5%\", but must be a number such as 0.05"),
         ("flag:park=1", "no field \"park\"; it has park_us, backstop_us"),
         ("flag:park_us=-1", "park_us is \"-1\""),
         ("flag:park_us", "park_us is \"\""),
@@ -69,7 +74,8 @@ fn simple_plan() -> impl Strategy<Value = WaitPlan> {
         (predict.min_sleep, predict.max_sleep) = (one.min(other), one.max(other));
         plan.predict(predict).unwrap()
     });
-    prop_oneof![Just(WaitPlan::auto()), Just(WaitPlan::block()), watch, predicted]
+    let within = (0.0..=1.0).prop_map(|cpu| WaitPlan::auto_within(cpu).unwrap());
+    prop_oneof![Just(WaitPlan::auto()), within, Just(WaitPlan::block()), watch, predicted]
 }
 
 fn plan() -> impl Strategy<Value = WaitPlan> {
@@ -93,7 +99,7 @@ fn is_read_or_refused(text: &str) -> Result<(), TestCaseError> {
     Ok(())
 }
 
-const WORDS: &str = "(auto|spin|poll|block|flag|predict|rows|window|(park|backstop|margin|m(in|ax)_sleep)_us\
+const WORDS: &str = "(auto|cpu|spin|poll|block|flag|predict|rows|window|(park|backstop|margin|m(in|ax)_sleep)_us\
                      |>=|[;:,+= -]|[0-9]{1,21}){0,12}";
 
 proptest! {

@@ -2,7 +2,7 @@
 
 mod common;
 
-use common::{Machine, WAKE, us};
+use common::{Machine, Op, WAKE, op, us};
 use wakeline_core::*;
 
 /// A machine with an exact timer, after steady runs of 2,048 µs.
@@ -70,6 +70,18 @@ fn oversleeping_lowers_the_estimate() {
     assert_eq!(machine.run(1, us(2_048)).report.ending, Ending::Sleep);
     let run = machine.run(1, us(2_048));
     assert_eq!((run.report.ending, run.latency), (Ending::Spin, us(0)));
+}
+
+#[test]
+fn only_identical_work_is_predicted() {
+    let mut machine = warm("poll+predict");
+    let same = op(1, us(2_048));
+    for other in [&[Op { size: 1, ..same }][..], &[same, same]] {
+        assert_eq!(machine.step(other).report.slept, us(0));
+    }
+    assert_eq!(slept(&mut machine), 1_948);
+    machine.rows = 1;
+    assert_eq!(slept(&mut machine), 0);
 }
 
 #[test]
