@@ -12,5 +12,8 @@ void busy(ulong ticks, global ulong *stamp) {
 #endif
 }
 
+// The last thread works, so that on a device with one core no other runs after it.
 #define KERNEL(name) \
-    kernel void name(ulong ticks, uint slot, global ulong *stamps) { busy(ticks, stamps + slot); }
+    kernel void name(ulong ticks, uint slot, global ulong *stamps) { \
+        if (get_global_id(0) + 1 == get_global_size(0)) busy(ticks, stamps + slot); \
+    }

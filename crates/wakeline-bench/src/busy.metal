@@ -9,4 +9,6 @@ static ulong busy(ulong ticks) {
 
 #define KERNEL(name) \
     kernel void name(constant ulong &ticks [[buffer(0)]], constant uint &slot [[buffer(1)]], \
-                     device ulong *stamps [[buffer(2)]]) { stamps[slot] = busy(ticks); }
+                     device ulong *stamps [[buffer(2)]], uint id [[thread_position_in_grid]]) { \
+        if (id == 0) stamps[slot] = busy(ticks); \
+    }

@@ -55,7 +55,7 @@ impl Clock {
         loop {
             let time = || -> Result<f64> {
                 let started = Instant::now();
-                lab.launch(Job { kernel: SPARE_KERNEL, micros: steps, slot: 0 })?;
+                lab.launch(Job::new(SPARE_KERNEL, steps))?;
                 lab.stream.record().wait()?;
                 Ok(started.elapsed().as_secs_f64() * 1e6)
             };

@@ -16,7 +16,7 @@ use crate::lab::{Lab, SLOTS};
 use crate::report::Slice;
 use crate::session::{Case, timed};
 use crate::waiters::{AUTO, CALLBACK, Waiter, Way, named};
-use crate::workload::{Job, empty};
+use crate::workload::{Job, SHARED_KERNEL, Workload, empty};
 
 pub const CROWD: &str = "10,000 in flight";
 pub const FEW_WAITERS: &str = "1,000 waiters";
@@ -142,7 +142,7 @@ fn many_streams(runtime: &Runtime, labs: &[Arc<Lab>]) -> Result<Slice> {
     let before = device.stats().spun;
     let serve = |lab: Arc<Lab>| async move {
         for _ in 0..JOBS {
-            lab.launch(Job { kernel: 8, micros: 20.0, slot: 0 })?;
+            lab.launch(Job::new(SHARED_KERNEL, 20.0))?;
             lab.stream.record().await?;
         }
         anyhow::Ok(())
@@ -179,7 +179,7 @@ fn neighbour(waiter: &Arc<Waiter>, pinning: Option<&Pinning>, seed: u64) -> Resu
     let (waiter, finish) = (waiter.clone(), done.clone());
     let jobs = runtime.spawn(async move {
         while !finish.load(SeqCst) {
-            waiter.round_trip(Job { kernel: 2, micros: 2_000.0, slot: 0 }).await?;
+            waiter.round_trip(Job::new(Workload::Steady2Ms.kernel(), 2_000.0)).await?;
         }
         anyhow::Ok(())
     });

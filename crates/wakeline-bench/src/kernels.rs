@@ -14,7 +14,10 @@ pub fn cuda() -> String {
 }
 
 pub fn wgsl() -> String {
-    let kernel = |n| format!("@compute @workgroup_size(1) fn busy{n}() {{ busy(); }}\n");
+    let kernel = |n| {
+        let id = "@builtin(workgroup_id) id: vec3<u32>";
+        format!("@compute @workgroup_size(1) fn busy{n}({id}) {{ if id.x == 0u {{ busy(); }} }}\n")
+    };
     include_str!("busy.wgsl").to_owned() + &(0..KERNELS).map(kernel).collect::<String>()
 }
 

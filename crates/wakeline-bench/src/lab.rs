@@ -29,6 +29,7 @@ pub struct Lab {
     pub signals: Arc<Signals>,
     pub kernels: Vec<Kernel>,
     pub stamps: Mutex<Buffer<u64>>,
+    on_cpu: bool,
 }
 
 impl Lab {
@@ -57,7 +58,8 @@ impl Lab {
         let kernels =
             (0..KERNELS).map(|n| program.kernel(&format!("busy{n}"))).collect::<Result<_, _>>()?;
         let stream = device.stream()?;
-        Ok(Self { stamps: Mutex::new(stream.zeros(SLOTS)?), stream, clock, signals, kernels })
+        let (stamps, on_cpu) = (Mutex::new(stream.zeros(SLOTS)?), device.info().backend == "cpu");
+        Ok(Self { stamps, stream, clock, signals, kernels, on_cpu })
     }
 
     /// Another stream, with the same kernels.
@@ -70,6 +72,7 @@ impl Lab {
             clock: self.clock,
             signals,
             kernels,
+            on_cpu: self.on_cpu,
         })
     }
 
@@ -77,12 +80,15 @@ impl Lab {
         self.launch_with(job, &mut self.stamps.lock().unwrap())
     }
 
+    /// Queues one of the job's launches.
     #[inline]
     pub fn launch_with(&self, job: Job, stamps: &mut Buffer<u64>) -> Result<()> {
         assert!((job.slot as usize) < stamps.len());
         let args = (self.clock.ticks(job), job.slot, stamps);
-        // SAFETY: the kernel takes these types, and its one thread writes only that slot.
-        Ok(unsafe { self.stream.launch(&self.kernels[job.kernel], Grid::new(1, 1), args) }?)
+        // The CPU device calls a kernel once for each block, and the others once for each thread.
+        let grid = if self.on_cpu { Grid::new(1, job.threads) } else { Grid::new(job.threads, 1) };
+        // SAFETY: the kernel takes these types, and one of its threads writes only that slot.
+        Ok(unsafe { self.stream.launch(&self.kernels[job.kernel], grid, args) }?)
     }
 
     /// When each slot's last job finished.

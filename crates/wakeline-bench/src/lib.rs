@@ -3,11 +3,13 @@
 //! Every way of waiting runs the same jobs, in short slices that are interleaved and shuffled, so
 //! that the machine's drift hits all alike. Only ratios within one run mean much.
 
+mod adverse;
 mod clock;
 mod driver;
 mod extras;
 mod kernels;
 mod lab;
+mod late;
 mod plot;
 mod report;
 mod session;
@@ -23,7 +25,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use futures::future::BoxFuture;
 
-/// Measures wakeline's waits beside the other ways of waiting, in about a minute.
+/// Measures wakeline's waits beside the other ways of waiting, in about three minutes.
 #[derive(Clone, Debug, clap::Args)]
 #[non_exhaustive]
 pub struct Options {

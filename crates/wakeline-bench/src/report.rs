@@ -9,7 +9,7 @@ use crate::targets::Target;
 use crate::waiters::SPIN;
 
 /// What one waiter did in one round of one section.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Slice {
     /// Microseconds, each with the name of the part of the section that it also counts in.
     pub latencies: Vec<(f64, Option<&'static str>)>,
@@ -18,6 +18,16 @@ pub struct Slice {
     pub cpu: Option<Duration>,
     /// Time spinning, by wakeline's own count.
     pub spun: Option<Duration>,
+    /// The share of the machine's time that the hypervisor took meanwhile.
+    pub steal: Option<f64>,
+}
+
+/// The share of their whole time that was stolen.
+pub fn pooled_steal<'a>(slices: impl Iterator<Item = &'a Slice>) -> Option<f64> {
+    let known = slices.filter_map(|slice| Some((slice.steal?, slice.wall.as_secs_f64())));
+    let (stolen, all) =
+        known.fold((0.0, 0.0), |(stolen, all), (share, wall)| (stolen + share * wall, all + wall));
+    (all > 0.0).then(|| stolen / all)
 }
 
 #[derive(Serialize)]
@@ -30,6 +40,8 @@ pub struct Report {
     /// time above the spin's median.
     pub shared_clock: bool,
     pub rounds: usize,
+    /// The share of the machine's time that the hypervisor took.
+    pub steal: Option<f64>,
     pub rows: Vec<Row>,
     pub targets: Vec<Target>,
 }
@@ -42,6 +54,9 @@ pub struct Row {
     pub p50_us: Option<f64>,
     pub p99_us: Option<f64>,
     pub per_second: Option<Rounds>,
+    /// Over all rounds, so that a long tail shows which a median would hide.
+    pub mean_round_trip_us: Option<f64>,
+    pub steal: Option<f64>,
     /// Host CPU time, in cores.
     pub cpu: Option<Rounds>,
     pub cpu_us_each: Option<f64>,
@@ -107,6 +122,12 @@ impl Row {
                 per_second: Rounds::of(whole, |slice| {
                     Some(slice.operations as f64 / slice.wall.as_secs_f64())
                 }),
+                mean_round_trip_us: (!whole.is_empty()).then(|| {
+                    let wall: Duration = whole.iter().map(|slice| slice.wall).sum();
+                    wall.as_secs_f64() * 1e6
+                        / whole.iter().map(|slice| slice.operations as f64).sum::<f64>()
+                }),
+                steal: pooled_steal(whole.iter()),
                 cpu: Rounds::of(whole, |slice| share(slice.cpu, slice)),
                 cpu_us_each: Rounds::of(whole, each).map(|each| each.median),
                 cores_spinning: Rounds::of(whole, |slice| share(slice.spun, slice))
@@ -151,6 +172,13 @@ impl fmt::Display for Report {
         let pinned =
             if self.pinned { "the device pinned to a core of its own" } else { "unpinned" };
         writeln!(f, "{device}: {device_name}, {driver}; {rounds} rounds, {pinned}")?;
+        if let Some(steal) = self.steal {
+            let steal = figure(Some(steal * 100.0));
+            writeln!(
+                f,
+                "The hypervisor stole {steal} % of the time. Above 2 %, expect noisy figures."
+            )?;
+        }
         let latency = if self.shared_clock {
             "from the kernel's last instruction"
         } else {
@@ -165,12 +193,21 @@ impl fmt::Display for Report {
         for section in self.rows.chunk_by(|a, b| a.section == b.section) {
             writeln!(
                 f,
-                "\n{:<34}{:>8}{:>8}{:<17}{:>7}{:>10}{:<21}{:>6}",
-                section[0].section, "samples", "p50 µs", "", "p99 µs", "a second", "", "CPU %"
+                "\n{:<34}{:>8}{:>8}{:<17}{:>7}{:>10}{:<21}{:>9}{:>9}{:>7}",
+                section[0].section,
+                "samples",
+                "p50 µs",
+                "",
+                "p99 µs",
+                "a second",
+                "",
+                "mean µs",
+                "steal %",
+                "CPU %"
             )?;
             for row in section {
                 let line = format!(
-                    "  {:<32}{:>8}{:>8} {:<16}{:>7}{:>10} {:<20}{:>6} {}",
+                    "  {:<32}{:>8}{:>8} {:<16}{:>7}{:>10} {:<20}{:>9}{:>9}{:>7} {}",
                     row.waiter,
                     row.samples,
                     figure(row.p50_us),
@@ -178,6 +215,8 @@ impl fmt::Display for Report {
                     figure(row.p99_us),
                     figure(row.per_second.map(|rate| rate.median)),
                     range(row.per_second, 1.0),
+                    figure(row.mean_round_trip_us),
+                    figure(row.steal.map(|steal| steal * 100.0)),
                     figure(row.cpu.map(|cpu| cpu.median * 100.0)),
                     range(row.cpu, 100.0),
                 );
@@ -200,7 +239,14 @@ mod tests {
         let latencies: Vec<_> =
             latencies.map(|n| (f64::from(n), (n > 190).then_some("late"))).collect();
         let (wall, cpu) = (Duration::from_millis(millis), Some(Duration::from_millis(10)));
-        Slice { operations: latencies.len(), latencies, wall, cpu, spun: None }
+        Slice {
+            operations: latencies.len(),
+            latencies,
+            wall,
+            cpu,
+            spun: None,
+            steal: Some(millis as f64 / 1e3),
+        }
     }
 
     #[test]
@@ -212,6 +258,8 @@ mod tests {
         assert_eq!((rate.least, rate.most, cpu.least, cpu.most), (1_000.0, 2_000.0, 0.1, 0.2));
         assert_eq!((&*late.section, late.samples, late.p50_us), ("work: late", 10, Some(195.0)));
         assert!(late.cpu.is_none());
+        let rounded = |figure: Option<f64>| (figure.unwrap() * 1e3).round() / 1e3;
+        assert_eq!([whole.mean_round_trip_us, whole.steal].map(rounded), [750.0, 0.083]);
     }
 
     #[test]

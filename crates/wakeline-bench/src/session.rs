@@ -7,14 +7,18 @@ use anyhow::{Result, anyhow, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::runtime::Runtime;
 use wakeline::{Device, DeviceKind, Host, WaitPlan};
-use wakeline_meter::{HostCpu, Pinning, open_as_device, spawn_as_device};
+use wakeline_meter::{HostCpu, Pinning, Steal, open_as_device, spawn_as_device};
 
 use crate::clock::Clock;
 use crate::lab::{Lab, SLOTS};
-use crate::report::{Report, Row, Slice, above_the_spin};
-use crate::waiters::{AUTO, AUTO_ON_TOKIO, CALLBACK, SPIN, WGPU, Waiter, Way, errand_thread};
+use crate::report::{Report, Row, Slice, above_the_spin, pooled_steal};
+use crate::waiters::{
+    AUTO, AUTO_ON_TOKIO, BLOCK, CALLBACK, SPIN, WGPU, Waiter, Way, errand_thread,
+};
 use crate::workload::Workload;
-use crate::{Options, Peer, Shaders, driver, extras, plot, submission, targets};
+use crate::{Options, Peer, Shaders, adverse, driver, extras, plot, submission, targets};
+
+pub const STOLEN: &str = "steady 2 ms, 2 to 5 % stolen";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Executor {
@@ -55,7 +59,7 @@ pub async fn timed(work: impl Future<Output = Result<Slice>>) -> Result<Slice> {
     Ok(Slice { wall: started.elapsed(), cpu: cpu.elapsed(), ..slice })
 }
 
-fn round_trips(
+pub fn round_trips(
     runtime: &Runtime,
     executor: Executor,
     waiter: &Arc<Waiter>,
@@ -125,7 +129,7 @@ fn waiters(device: &Device, clock: Clock, peers: &[Peer]) -> Result<Vec<Arc<Wait
         (AUTO_ON_TOKIO, "auto", Host::Tokio),
         ("wakeline auto, io_uring host", "auto", Host::IoUring),
         ("wakeline spin", "spin", Host::Std),
-        ("wakeline block", "block", Host::Std),
+        (BLOCK, "block", Host::Std),
         ("wakeline flag+predict", "flag+predict", Host::Std),
     ] {
         let builder = Device::builder(device.info().to_string()).wait(plan.parse()?).hosts([host]);
@@ -150,6 +154,7 @@ fn cases<'a>(runtime: &'a Runtime, waiters: &'a [Arc<Waiter>]) -> Vec<Case<'a>> 
         let runs = |waiter: &&Arc<Waiter>| match waiter.name {
             SPIN | CALLBACK | AUTO => true,
             AUTO_ON_TOKIO => executor == Executor::Tokio,
+            BLOCK => executor == Executor::Tokio && Workload::STEADY.contains(&workload),
             _ => executor == Executor::Tokio && workload.is_main(),
         };
         cases.extend(waiters.iter().filter(runs).map(|waiter| Case {
@@ -161,6 +166,26 @@ fn cases<'a>(runtime: &'a Runtime, waiters: &'a [Arc<Waiter>]) -> Vec<Case<'a>> 
     cases
 }
 
+/// The steady 2 ms jobs again, in only those rounds that the hypervisor took 2 to 5 % of.
+fn while_stolen_from(cases: &[Case<'_>], slices: &[Vec<Slice>]) -> Vec<Row> {
+    let steady =
+        || cases.iter().zip(slices).filter(|(case, _)| case.section == Workload::Steady2Ms.name());
+    // One slice is too short to tell, as steal is counted in ticks of 10 ms.
+    let is_noisy = |round: usize| {
+        let steal = pooled_steal(steady().map(|(_, slices)| &slices[round]));
+        steal.is_some_and(|steal| (0.02..=0.05).contains(&steal))
+    };
+    let rows = |(case, slices): (&Case<'_>, &Vec<Slice>)| {
+        let noisy = slices.iter().enumerate().filter(|(round, _)| is_noisy(*round));
+        let noisy: Vec<_> = noisy.map(|(_, slice)| slice.clone()).collect();
+        if noisy.is_empty() { Vec::new() } else { Row::summarize(STOLEN, case.waiter, &noisy) }
+    };
+    steady()
+        .filter(|(case, _)| [SPIN, CALLBACK, AUTO].contains(&case.waiter))
+        .flat_map(rows)
+        .collect()
+}
+
 pub fn measure(options: &Options, peers: &[Peer]) -> Result<Report> {
     spawn_as_device(wakeline::devices)?
         .join()
@@ -168,6 +193,7 @@ pub fn measure(options: &Options, peers: &[Peer]) -> Result<Report> {
     let device =
         open_as_device(|| Device::builder(&options.device).wait(WaitPlan::block()).open())?;
     let info = device.info();
+    let cores = std::thread::available_parallelism()?.get();
     let pinning = Pinning::new().filter(|_| !options.unpinned && info.kind == DeviceKind::Cpu);
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     if let Some(pinning) = &pinning {
@@ -178,6 +204,7 @@ pub fn measure(options: &Options, peers: &[Peer]) -> Result<Report> {
     let waiters = runtime.block_on(async { waiters(&device, clock, peers) })?;
 
     let mut cases = cases(&runtime, &waiters);
+    cases.extend(adverse::cases(&runtime, &waiters, pinning.as_ref(), cores)?);
     cases.extend(submission::cases(&runtime, &waiters)?);
     cases.extend(extras::cases(&runtime, &waiters, pinning.as_ref())?);
     let fold =
@@ -203,7 +230,9 @@ pub fn measure(options: &Options, peers: &[Peer]) -> Result<Report> {
         for index in order {
             progress.set_message(cases[index].section.clone());
             pinning.iter().for_each(Pinning::apply);
+            let steal = Steal::now();
             let slice = (cases[index].measure)(round)?;
+            let slice = Slice { steal: steal.share_since(), ..slice };
             slices[index].extend((round > 0).then_some(slice));
             progress.inc(1);
         }
@@ -214,6 +243,7 @@ pub fn measure(options: &Options, peers: &[Peer]) -> Result<Report> {
         Row::summarize(&case.section, case.waiter, slices)
     };
     let mut rows: Vec<_> = cases.iter().zip(&slices).flat_map(summarize).collect();
+    rows.extend(while_stolen_from(&cases, &slices));
     let sections: Vec<_> = rows.iter().map(|row| row.section.clone()).collect();
     rows.sort_by_key(|row| sections.iter().position(|section| *section == row.section));
     if !clock.is_shared() {
@@ -226,7 +256,8 @@ pub fn measure(options: &Options, peers: &[Peer]) -> Result<Report> {
         pinned: pinning.is_some(),
         shared_clock: clock.is_shared(),
         rounds,
-        targets: targets::judge(&rows, info.backend),
+        steal: pooled_steal(slices.iter().flatten()),
+        targets: targets::judge(&rows, info.backend, pinning.is_some()),
         rows,
     })
 }

@@ -4,11 +4,12 @@ use std::fmt;
 
 use serde::Serialize;
 
+use crate::adverse::{WITH_LATE_CALLBACKS, beside_busy_threads, with_late_callbacks};
 use crate::extras::{CROWD, FEW_WAITERS, MANY_STREAMS, MANY_WAITERS, NEIGHBOUR};
 use crate::report::{Row, figure};
-use crate::session::{Executor, section};
+use crate::session::{Executor, STOLEN, section};
 use crate::submission::{BARE, DEDICATED, HOP, LAUNCH};
-use crate::waiters::{AUTO, AUTO_ON_TOKIO, CALLBACK, SPIN, WGPU};
+use crate::waiters::{AUTO, AUTO_ON_TOKIO, BLOCK, CALLBACK, SPIN, WGPU};
 use crate::workload::Workload::{self, *};
 
 #[derive(Clone, Copy, Serialize)]
@@ -81,6 +82,19 @@ fn rate(row: &Row) -> Option<f64> {
 const SOONER: Figure = Figure("p50, times sooner than a callback", |r, s, w| {
     r.ratio(s, [CALLBACK, w], |row| row.p50_us)
 });
+const NEAR_SPIN: Figure = Figure("p50, of 1.5 spins' or a spin's + 1 µs", |r, s, w| {
+    let spin = r.get(s, SPIN)?.p50_us?;
+    Some(r.get(s, w)?.p50_us? / (1.5 * spin).max(spin + 1.0))
+});
+const CPU_ABOVE_CALLBACK: Figure = Figure("CPU, cores above a callback's", |r, s, w| {
+    Some(r.get(s, w)?.cpu?.median - r.get(s, CALLBACK)?.cpu?.median)
+});
+const MEAN_OF_CALLBACK: Figure = Figure("mean round trip, of a callback's", |r, s, w| {
+    r.ratio(s, [w, CALLBACK], |row| row.mean_round_trip_us)
+});
+const RATE_OF_BLOCK: Figure = Figure("round trips, of block's", |r, s, w| {
+    r.ratio(s, [BLOCK, w], |row| row.mean_round_trip_us)
+});
 const P50: Figure =
     Figure("p50, of a callback's", |r, s, w| r.ratio(s, [w, CALLBACK], |row| row.p50_us));
 const P99: Figure =
@@ -105,34 +119,40 @@ const GROWTH: Figure = Figure("time a wait, of that at 1,000", |r, s, w| {
 });
 
 /// The targets that `rows` has the figures for. A real driver's goals allow for its own delays.
-pub fn judge(rows: &[Row], backend: &str) -> Vec<Target> {
+pub fn judge(rows: &[Row], backend: &str, pinned: bool) -> Vec<Target> {
     let (cpu_at_2_ms, rate_at_2_ms) = match backend {
         "cuda" | "hip" => (0.1, 0.995),
         "vulkan" => (0.08, 0.98),
         _ => (0.05, 0.99),
     };
-    let (sooner_at_2_ms, cpu_at_200_us) =
-        if backend != "cpu" { (20.0, 0.30) } else { (30.0, 0.25) };
+    let (sooner, cpu_at_200_us) = match backend {
+        "cpu" => (if pinned { 15.0 } else { 10.0 }, 0.25),
+        _ => (7.0, 0.30),
+    };
     let name = |workload: Workload| workload.name().to_owned();
     let part = |workload: Workload, part| format!("{}: {part}", workload.name());
     let mut goals = vec![
-        (name(Steady2Ms), SOONER, AtLeast(sooner_at_2_ms)),
+        (name(Steady2Ms), NEAR_SPIN, AtMost(1.0)),
         (name(Steady2Ms), CPU_OF_SPIN, AtMost(cpu_at_2_ms)),
         (name(Steady2Ms), RATE_OF_SPIN, AtLeast(rate_at_2_ms)),
         (name(Steady2Ms), P99, AtMost(1.0)),
-        (name(Steady200Us), SOONER, AtLeast(20.0)),
+        (name(Steady200Us), NEAR_SPIN, AtMost(1.0)),
         (name(Steady200Us), CPU_OF_SPIN, AtMost(cpu_at_200_us)),
         (name(Steady200Us), RATE_OF_SPIN, AtLeast(0.97)),
         (name(Steady200Us), P99, AtMost(1.0)),
-        (name(Steady10Ms), SOONER, AtLeast(20.0)),
+        (name(Steady10Ms), NEAR_SPIN, AtMost(1.0)),
         (name(Steady10Ms), CPU_OF_SPIN, AtMost(0.02)),
         (name(Steady10Ms), P99, AtMost(1.0)),
-        (part(TwoKernels, "200 µs"), SOONER, AtLeast(20.0)),
-        (part(TwoKernels, "2 ms"), SOONER, AtLeast(sooner_at_2_ms)),
+        (part(TwoKernels, "200 µs"), NEAR_SPIN, AtMost(1.0)),
+        (part(TwoKernels, "2 ms"), NEAR_SPIN, AtMost(1.0)),
         // The two steady goals, weighted by their share of the time.
         (name(TwoKernels), CPU_OF_SPIN, AtMost((cpu_at_200_us + 10.0 * cpu_at_2_ms) / 11.0)),
         (name(Jittered), P50, AtMost(1.2)),
-        (name(Jittered), CPU_OF_CALLBACK, AtMost(1.3)),
+        (name(Jittered), CPU_ABOVE_CALLBACK, AtMost(0.1)),
+        (name(Jittered), MEAN_OF_CALLBACK, AtMost(1.0)),
+        (STOLEN.into(), SOONER, AtLeast(7.0)),
+        (STOLEN.into(), CPU_ABOVE_CALLBACK, AtMost(0.1)),
+        (STOLEN.into(), MEAN_OF_CALLBACK, AtMost(1.0)),
         (part(Surprises, "early"), P50, AtMost(1.2)),
         (part(Surprises, "late"), P50, AtMost(1.2)),
         (name(Surprises), CPU_OF_SPIN, AtMost(cpu_at_2_ms)),
@@ -147,12 +167,20 @@ pub fn judge(rows: &[Row], backend: &str) -> Vec<Target> {
         (MANY_STREAMS.into(), SPINNING, AtMost(1.0)),
         (NEIGHBOUR.into(), P50, AtMost(1.0)),
     ];
+    for workload in [Noise1, Noise3, Growing, Beat, NewGrids, HundredKernels, ManyKernels, AnyTotal]
+    {
+        let cpu = if matches!(workload, Noise1 | Growing | Beat | NewGrids) { 0.06 } else { 0.1 };
+        goals.push((name(workload), SOONER, AtLeast(sooner)));
+        goals.push((name(workload), CPU_ABOVE_CALLBACK, AtMost(cpu)));
+        goals.push((name(workload), MEAN_OF_CALLBACK, AtMost(1.0)));
+    }
+    let quiet_and_busy = [Workload::STEADY.map(name), Workload::STEADY.map(beside_busy_threads)];
+    goals.extend(quiet_and_busy.concat().into_iter().map(|it| (it, RATE_OF_BLOCK, AtLeast(0.97))));
+    goals.extend(WITH_LATE_CALLBACKS.map(|it| (with_late_callbacks(it), LATE, AtMost(200.0))));
     // The steady goals hold within 1.3 times on the other executors.
     for executor in [Executor::Smol, Executor::Futures] {
-        for (workload, sooner, cpu) in
-            [(Steady2Ms, sooner_at_2_ms, cpu_at_2_ms), (Steady200Us, 20.0, cpu_at_200_us)]
-        {
-            goals.push((section(workload, executor), SOONER, AtLeast(sooner / 1.3)));
+        for (workload, cpu) in [(Steady2Ms, cpu_at_2_ms), (Steady200Us, cpu_at_200_us)] {
+            goals.push((section(workload, executor), NEAR_SPIN, AtMost(1.3)));
             goals.push((section(workload, executor), CPU_OF_SPIN, AtMost(cpu * 1.3)));
         }
     }
@@ -179,15 +207,20 @@ mod tests {
 
     #[test]
     fn a_target_is_met_or_missed_by_its_ratio() {
-        let row = |waiter, latency, cpu| {
-            let (wall, cpu) = (Duration::from_secs(1), Some(Duration::from_millis(cpu)));
-            let slice =
-                Slice { latencies: vec![(latency, None)], operations: 1, wall, cpu, spun: None };
-            Row::summarize(Steady10Ms.name(), waiter, &[slice]).remove(0)
+        let row = |workload: Workload, (waiter, latency, millis, cpu)| {
+            let (wall, cpu) = (Duration::from_millis(millis), Some(Duration::from_millis(cpu)));
+            let latencies = vec![(latency, None)];
+            let slice = Slice { latencies, operations: 1, wall, cpu, ..Slice::default() };
+            Row::summarize(workload.name(), waiter, &[slice]).remove(0)
         };
-        let rows = [row(SPIN, 0.1, 1_000), row(CALLBACK, 50.0, 5), row(AUTO, 2.0, 30)];
-        let judged: Vec<_> =
-            judge(&rows, "cpu").iter().map(|target| (target.value, target.met)).collect();
-        assert_eq!(judged, [(25.0, true), (0.03, false), (0.04, true)]);
+        let judged = |workload, pinned| {
+            let rows =
+                [(SPIN, 4.0, 1_000, 1_000), (CALLBACK, 36.0, 800, 200), (AUTO, 3.0, 1_000, 500)];
+            let targets = judge(&rows.map(|figures| row(workload, figures)), "cpu", pinned);
+            targets.iter().map(|target| (target.value, target.met)).collect::<Vec<_>>()
+        };
+        assert_eq!(judged(Steady10Ms, true), [(0.5, true), (0.5, false), (3.0 / 36.0, true)]);
+        assert_eq!(judged(Noise3, true), [(12.0, false), (0.25, false), (1.25, false)]);
+        assert_eq!(judged(Noise3, false)[0], (12.0, true));
     }
 }

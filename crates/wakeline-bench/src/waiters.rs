@@ -14,6 +14,7 @@ pub const SPIN: &str = "spin";
 pub const CALLBACK: &str = "callback";
 pub const WGPU: &str = "wgpu, blocking poll";
 pub const AUTO: &str = "wakeline auto";
+pub const BLOCK: &str = "wakeline block";
 pub const AUTO_ON_TOKIO: &str = "wakeline auto, tokio host";
 
 type Errand = Box<dyn FnOnce() + Send>;
@@ -74,6 +75,14 @@ impl Waiter {
     pub async fn round_trip(&self, job: Job) -> Result<u64> {
         let (driver, now) = (&self.driver, || Ok(self.lab.clock.now()));
         let gone = "the helper thread has gone";
+        for _ in 1..job.launches {
+            match self.way {
+                Way::Wakeline => self.lab.launch(job)?,
+                _ => {
+                    driver.launch_bare(job).unwrap_or_else(|| driver.launch(job, None).map(drop))?
+                }
+            }
+        }
         match &self.way {
             Way::Spin => {
                 let ticket = driver.launch(job, None)?;

@@ -90,6 +90,7 @@ mod os {
     }
 
     /// One core for the device, and the rest for the host.
+    #[derive(Clone)]
     pub struct Pinning {
         host: CpuSet,
         device: CpuSet,
@@ -106,6 +107,15 @@ mod os {
             host.unset(last);
             device.set(last);
             Some(Self { host, device, host_cores: host.count() as usize })
+        }
+
+        /// Lets the calling thread use the device's core and the host's, until the next `apply`.
+        pub fn release_this_thread(&self) {
+            let mut all = self.host;
+            (0..CpuSet::MAX_CPU)
+                .filter(|core| self.device.is_set(*core))
+                .for_each(|core| all.set(core));
+            _ = sched_setaffinity(None, &all);
         }
 
         /// Pins the threads that exist now.
@@ -134,6 +144,7 @@ mod os {
     }
 
     /// Threads are pinned only on Linux.
+    #[derive(Clone)]
     pub struct Pinning {
         /// How many cores the host has.
         pub host_cores: usize,
@@ -144,6 +155,9 @@ mod os {
         pub fn new() -> Option<Self> {
             None
         }
+
+        /// Does nothing.
+        pub fn release_this_thread(&self) {}
 
         /// Does nothing.
         pub fn apply(&self) {}

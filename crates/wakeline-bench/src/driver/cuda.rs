@@ -98,10 +98,12 @@ impl Cuda {
         let mut args: [*mut c_void; 3] =
             [(&raw mut ticks).cast(), (&raw mut slot).cast(), (&raw mut stamps).cast()];
         let (driver, kernel) = (self.stream.driver(), self.kernels[job.kernel]);
-        let (stream, args) = (self.stream.raw, args.as_mut_ptr());
+        let (stream, args, blocks) = (self.stream.raw, args.as_mut_ptr(), job.threads as u32);
         // SAFETY: the sizes and types are the kernel's, and the slot is within the buffer.
-        Ok(unsafe { driver.launch(kernel, 1, 1, 1, 1, 1, 1, 0, stream, args, ptr::null_mut()) }
-            .ok()?)
+        Ok(unsafe {
+            driver.launch(kernel, blocks, 1, 1, 1, 1, 1, 0, stream, args, ptr::null_mut())
+        }
+        .ok()?)
     }
 }
 

@@ -97,7 +97,10 @@ impl Metal {
                 pass.setBytes_length_atIndex(NonNull::from(&job.slot).cast(), size_of::<u32>(), 1);
                 pass.setBuffer_offset_atIndex(Some(&self.stamps), 0, 2);
             }
-            pass.dispatchThreadgroups_threadsPerThreadgroup(ONE, ONE);
+            pass.dispatchThreadgroups_threadsPerThreadgroup(
+                MTLSize { width: job.threads, ..ONE },
+                ONE,
+            );
             pass.endEncoding();
             if callback.is_some() {
                 let callback = Mutex::new(callback);

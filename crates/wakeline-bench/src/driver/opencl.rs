@@ -71,7 +71,7 @@ impl OpenCl {
             kernel,
             1,
             ptr::null(),
-            &one,
+            &job.threads,
             &one,
             0,
             ptr::null(),

@@ -167,7 +167,7 @@ impl Vulkan {
             device.cmd_bind_pipeline(commands, at, self.kernels[job.kernel]);
             device.cmd_bind_descriptor_sets(commands, at, self.layout, 0, &[self.set], &[]);
             device.cmd_push_constants(commands, self.layout, COMPUTE, 0, &constants);
-            device.cmd_dispatch(commands, 1, 1, 1);
+            device.cmd_dispatch(commands, job.threads as u32, 1, 1);
             device.cmd_pipeline_barrier(commands, from, to, Default::default(), &barrier, &[], &[]);
             device.end_command_buffer(commands)?;
             let mut values =
