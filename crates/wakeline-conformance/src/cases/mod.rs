@@ -71,6 +71,7 @@ mod input;
 mod launch;
 mod lifetime;
 mod limits;
+mod marks;
 mod memory;
 #[cfg(target_os = "macos")]
 mod metal;
@@ -97,6 +98,7 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         input::CASES,
         events::CASES,
         wait::CASES,
+        marks::CASES,
         order::CASES,
         memory::CASES,
         backlog::CASES,

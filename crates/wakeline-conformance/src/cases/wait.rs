@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 
-use wakeline::Ending;
+use wakeline::{Ending, ParkReason};
 
 use super::prelude::*;
 
@@ -19,6 +19,7 @@ cases! {
         an_idle_device_wakes_no_thread,
         signals_end_no_sleep_and_stop_no_timer,
         block_parks_and_spin_does_not,
+        each_future_takes_a_plan_and_gives_a_report,
         auto_learns_to_sleep_and_notices_early_work,
     ],
 }
@@ -212,15 +213,41 @@ fn block_parks_and_spin_does_not(cx: &Context) -> Outcome {
         let stats = device.stats();
         assert_eq!((stats.waits, stats.immediate), (2, 1));
         assert_eq!((stats.ended_spinning, stats.ended_parked), (spins.into(), (!spins).into()));
+        assert_eq!(stats.parked_because.get(ParkReason::Plan), stats.ended_parked);
         assert_eq!((stats.spun, stats.parked), (report.spun, report.parked));
+    }
+    Ok(())
+}
+
+fn each_future_takes_a_plan_and_gives_a_report(cx: &Context) -> Outcome {
+    let plans = [(WaitPlan::spin(), Ending::Spin), (WaitPlan::block(), Ending::Park)];
+    for ((plan, ending), (other, _)) in plans.iter().zip(plans.iter().rev()) {
+        let (device, stream) = cx.open_with(|builder| builder.wait(other.clone()))?;
+        let (buffer, host) = (stream.upload(&[7u8])?, block_on(device.pinned(1))?);
+        let latch = Latch::hold(&stream)?;
+        let event = Task::start(Box::pin(stream.record().plan(plan.clone()).report()));
+        let download = Task::start(Box::pin(stream.download(&buffer).plan(plan.clone()).report()));
+        let transfer = stream.download_into(&buffer, host).plan(plan.clone());
+        let transfer = Task::start(Box::pin(transfer.report()));
+        latch.open();
+        let (first, (data, second), (host, third)) =
+            (event.finish()?, download.finish()?, transfer.finish()?);
+        assert_eq!((data[0], host[0]), (7, 7));
+        let reason = (*ending == Ending::Park).then_some(ParkReason::Plan);
+        assert_eq!(
+            [first, second, third].map(|it| (it.ending, it.parked_because)),
+            [(*ending, reason); 3]
+        );
+        let refused = stream.download_into(&stream.zeros::<u8>(2)?, host);
+        fails(block_on(refused.plan(plan.clone()).report()), InvalidInput, &["2 elements"]);
     }
     Ok(())
 }
 
 fn auto_learns_to_sleep_and_notices_early_work(cx: &Context) -> Outcome {
     cx.needs_notifications()?;
-    // A machine may be too loaded to show it in one attempt. Each starts afresh, as durations that
-    // vary would rightly make `auto` park.
+    // A machine may be too loaded to show it in one attempt. Each starts afresh, so that the early
+    // ones are not learnt.
     for _ in 0..50 {
         let (_, stream) = cx.open_with(|builder| builder.wait(WaitPlan::auto()))?;
         polls_during(&stream, Duration::from_millis(60))?;

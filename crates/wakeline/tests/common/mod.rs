@@ -25,8 +25,12 @@ impl Steady {
     }
 
     pub fn queue(&self, micros: u64) {
+        self.queue_over(Grid::new(1, 1), micros);
+    }
+
+    pub fn queue_over(&self, grid: Grid, micros: u64) {
         // SAFETY: the kernel takes one `u64`, and touches no memory.
-        unsafe { self.stream.launch(&self.kernel, Grid::new(1, 1), (micros,)) }.unwrap();
+        unsafe { self.stream.launch(&self.kernel, grid, (micros,)) }.unwrap();
     }
 
     pub fn launch(&self, micros: u64) -> Event {
@@ -59,7 +63,7 @@ impl Wake for Noting {
 
 /// Awaits `event`, but lets its work finish after the first slice of a spin. A loaded machine may
 /// keep the kernel on the spinner's core, where no spin would ever see it end.
-async fn making_way(event: Event) -> Report {
+pub async fn making_way(event: Event) -> Report {
     let mut report = pin!(event.clone().report());
     let report = poll_fn(|task| {
         let woken = Arc::new(Noting(false.into(), task.waker().clone()));

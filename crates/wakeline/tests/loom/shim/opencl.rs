@@ -191,6 +191,7 @@ pub mod cl3 {
         pub const CL_COMPLETE: i32 = 0;
         pub const CL_EVENT_COMMAND_EXECUTION_STATUS: u32 = 0;
         pub const CL_PROFILING_COMMAND_END: u32 = 0;
+        pub const CL_PROFILING_COMMAND_QUEUED: u32 = 1;
 
         pub fn create_user_event(_: Handle) -> Result<Handle, i32> {
             create()
