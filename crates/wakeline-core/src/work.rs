@@ -57,6 +57,7 @@ impl Sub for Signature {
 pub struct Load {
     kind: Signature,
     size: u64,
+    shape: Signature,
 }
 
 impl Load {
@@ -64,7 +65,14 @@ impl Load {
     /// to grow with, such as its number of threads.
     #[inline]
     pub const fn new(kind: Signature, size: u64) -> Self {
-        Self { kind, size }
+        Self { kind, size, shape: Signature(0) }
+    }
+
+    /// Tells it from operations of the same size, for the plans that only predict identical work.
+    #[inline]
+    #[must_use]
+    pub const fn shaped(self, shape: Signature) -> Self {
+        Self { shape, ..self }
     }
 }
 
@@ -87,13 +95,13 @@ impl Tally {
     /// The totals after one more operation.
     #[inline]
     #[must_use]
-    pub fn then(self, Load { kind, size }: Load) -> Self {
+    pub fn then(self, Load { kind, size, shape }: Load) -> Self {
         let bits = 1 << (kind.0 & 63) | 1 << (kind.0 >> 6 & 63) | 1 << (kind.0 >> 12 & 63);
         Self {
             kinds: if self.seen & bits == bits { self.kinds } else { self.kinds + kind },
             seen: self.seen | bits,
             last: kind,
-            exact: self.exact + kind.with(size),
+            exact: self.exact + (kind + shape).with(size),
             size: self.size.wrapping_add(size),
             ops: self.ops.wrapping_add(1),
         }

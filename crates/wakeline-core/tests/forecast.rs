@@ -92,6 +92,13 @@ fn work_that_nothing_predicts_parks_and_says_so() {
     assert!(parked.filter(|run| run.steps == [Step::Park]).count() > 200);
 }
 
+#[test]
+fn a_spell_of_short_work_leaves_no_debt_for_long_work() {
+    let mut machine = Machine::new("auto");
+    machine.series(0, (0..3_000).map(|n| vec![op(1, us(90 + n * n % 101 % 20))]));
+    machine.series(60, vec![vec![op(1, us(5_000))]; 80]).assert(1.0, 0.03);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 24, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 

@@ -100,7 +100,7 @@ fn steady_steps_and_marks_that_tell_nothing_are_not_marked() {
             ops[noisy_one].took = micros(noise.between(2_000.0, 3_000.0));
             ops
         };
-        assert_eq!(Machine::new("auto").series(50, (0..200).map(step)).marked, 0.0);
+        assert!(Machine::new("auto").series(50, (0..200).map(step)).marked < 0.05);
     }
 }
 
@@ -136,4 +136,22 @@ fn the_users_mark_is_heeded_even_on_long_work_and_blamed_if_it_is_too_late() {
             );
         }
     }
+}
+
+#[test]
+fn a_stall_at_the_first_mark_is_forgotten() {
+    let (mut machine, mut noise) = (Machine::new("auto"), Noise::new());
+    let mut step = || equal(100, noise.between(2_000.0, 4_000.0));
+    machine.wake = us(3_000);
+    while !machine.step(&step()).report.marked {}
+    machine.wake = us(50);
+    machine.series(100, (0..300).map(|_| step())).assert(0.8, 0.07);
+}
+
+#[test]
+fn a_mark_that_told_nothing_is_taken_up_once_it_does() {
+    let (mut machine, mut noise) = (Machine::new("auto"), Noise::new());
+    let mut long = || micros(noise.between(1_000.0, 8_000.0));
+    machine.series(0, (0..50).map(|_| vec![op(1, us(100)), op(2, long() + us(9_000))]));
+    machine.series(350, (0..450).map(|_| vec![op(1, long()), op(2, us(100))])).assert(0.95, 0.03);
 }

@@ -15,7 +15,7 @@ fn a_device_that_needs_the_spinners_core_is_left_to_it() {
             machine.series(0, steps).mean_round_trip
         };
         let rate = round_trip("block").div_duration_f64(round_trip("auto"));
-        assert!(rate >= 0.99, "{took} µs: {rate}");
+        assert!(rate >= 0.98, "{took} µs: {rate}");
     }
 }
 

@@ -85,6 +85,11 @@ impl History {
         (self.count.saturating_sub(HISTORY as u64)..number).rev()
     }
 
+    /// How many runs there have been.
+    pub fn runs(&self) -> u64 {
+        self.count
+    }
+
     /// The durations of the last `N` runs.
     pub fn recent<const N: usize>(&self) -> Option<Sorted<N>> {
         Sorted::of(self.before(self.count).map(|number| self.run(number).took))

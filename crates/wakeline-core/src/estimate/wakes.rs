@@ -83,8 +83,10 @@ impl Wakes {
 
     /// Notes whether a wait's timer found the work finished, with no notification yet.
     pub fn observe_silence(&mut self, silent: bool) {
+        // Queries then race every notification, and so now and then beat a prompt one too.
+        let weight = if self.notifications_are_late() { SILENT / 2 } else { SILENT };
         let changed =
-            if silent { self.suspicion + SILENT } else { self.suspicion.saturating_sub(1) };
+            if silent { self.suspicion + weight } else { self.suspicion.saturating_sub(1) };
         self.suspicion = changed.min(MOST_SUSPICION);
     }
 

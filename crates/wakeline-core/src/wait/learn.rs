@@ -88,9 +88,9 @@ impl Wait {
         lessons.score.add(self.saved(budget), ended);
         let waited = nanos(ended - self.began);
         if waited > SHORT {
-            // A little credit evens out the waits, but no more is saved up.
+            // Both are bounded, so that one spell of the work does not decide the next.
             let earned = budget.earned(waited, self.wakes);
-            lessons.debt = (lessons.debt + spun - earned).max(-2.0 * earned);
+            lessons.debt = (lessons.debt + spun - earned).clamp(-2.0 * earned, 16.0 * earned);
         }
         self.marking.learn(work, time, budget, estimator);
     }

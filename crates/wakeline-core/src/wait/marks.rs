@@ -4,7 +4,7 @@
 
 use core::time::Duration;
 
-use super::schedule::{Budget, Outlook, Schedule, Stretch};
+use super::schedule::{Budget, Outlook, SHORT, Schedule, Stretch};
 use super::{Wait, traits};
 use crate::estimate::{Bracket, Lessons, MICRO, Nanos, duration, nanos};
 use crate::{Ending, Estimator, Marks, ParkReason, Signature, Time, Work};
@@ -15,6 +15,10 @@ const GOOD_ENOUGH: f32 = 0.9;
 const MOST_AFTER: f32 = 0.8;
 /// A mark's tail is judged once it has been timed so often.
 const FEWEST_TAILS: usize = 4;
+/// A longer lead is a stall. Planning for it would rule out the marks that could measure it again.
+const LONGEST_LEAD: Nanos = 400.0 * MICRO;
+/// A mark that told nothing is tried again once in so many runs, as the work may have changed.
+const RETRY: u64 = 32;
 /// Time for the forecast of the tail, which comes after a mark's lead has been measured.
 const HEADROOM: Nanos = 8.0 * MICRO;
 
@@ -55,7 +59,7 @@ fn needed(lessons: Option<&Lessons>, budget: &Budget) -> Nanos {
     // Capped by the median, as no mark can make up for a wake that waited for a core.
     let leads = lessons.and_then(|lessons| lessons.leads.sorted());
     let lead = leads.map(|leads| leads.percentile(80).min(leads.median() * 1.5));
-    lead.unwrap_or(budget.wake * 1.5) + HEADROOM
+    lead.unwrap_or(budget.wake * 1.5).min(LONGEST_LEAD) + HEADROOM
 }
 
 impl Marking {
@@ -74,7 +78,7 @@ impl Marking {
         if !matches!(work.marks, Marks::Given(_))
             && let Some((lessons, whole)) = lessons.zip(whole)
         {
-            this.choose(work, whole, lessons.bracket, estimator);
+            this.choose(work, whole, lessons, estimator);
         }
         let behind = match work.marks {
             Marks::Given(behind) => [behind, 0],
@@ -86,19 +90,20 @@ impl Marking {
         this
     }
 
-    fn choose(&mut self, work: &Work, whole: &Outlook, known: Bracket, estimator: &Estimator) {
+    fn choose(&mut self, work: &Work, whole: &Outlook, lessons: &Lessons, estimator: &Estimator) {
         let cheap = 2.0 * self.needed;
         let serves = whole.window.is_some_and(|it| it.caught >= GOOD_ENOUGH && it.cost <= cheap);
-        if serves || whole.likeliest <= cheap {
+        if serves || whole.likeliest <= SHORT {
             return;
         }
+        let (known, retries) = (lessons.bracket, lessons.history.runs().is_multiple_of(RETRY));
         let guess = || Bracket::guess(work.ops, whole.likeliest, self.needed);
         let bracket @ Bracket { far, near } = if known.far > 0 { known } else { guess() };
-        let all = estimator.find(work.kind).and_then(|lessons| lessons.history.recent::<16>());
+        let all = lessons.history.recent::<16>();
         let longest = all.map_or(f32::MAX, |all| all.median() * MOST_AFTER);
         // A mark with almost no work after it would only slow the device.
         let worthwhile = |behind| {
-            let tail = usual_tail(work, behind, 50, estimator);
+            let tail = usual_tail(work, behind, 50, estimator).filter(|_| !retries);
             behind < work.ops
                 && tail.is_none_or(|tail| (self.needed / 8.0..longest).contains(&tail))
         };

@@ -64,11 +64,12 @@ impl Action {
                 Load::new(*site, buffers(args))
             }
             Self::Driver(Command::Launch(launch)) => {
-                let sides = launch.blocks.iter().chain(&launch.block);
-                let threads =
-                    sides.fold(1, |threads, side| u64::wrapping_mul(threads, *side as u64));
+                let ([x, y, z], [a, b, c]) =
+                    (launch.blocks.map(|n| n as u64), launch.block.map(|n| n as u64));
+                let threads = [x, y, z].into_iter().fold(a * b * c, u64::wrapping_mul);
                 let size = threads.wrapping_add(buffers(&launch.args));
-                Load::new(Signature::of(&[0, launch.kernel.id]), size)
+                let shape = Signature::of(&[x, y << 32 | z, a << 40 | b << 20 | c]);
+                Load::new(Signature::of(&[launch.kernel.id << 4]), size).shaped(shape)
             }
         }
     }

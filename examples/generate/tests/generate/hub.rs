@@ -149,7 +149,8 @@ fn deleting_a_damaged_file_mends_the_cache() {
 #[test]
 fn commands_that_start_together_share_one_download() {
     let hub = Hub::new();
-    let start = |_| hub.ask("tiny/model").stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let start =
+        |_| hub.ask("tiny/model").stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     for child in [(); 4].map(start) {
         assert_eq!(child.wait_with_output().unwrap().stdout, b"aok\n");
     }

@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use wakeline_core::Time;
+
 use super::sys::{self, Api, Bound, fetch};
 use crate::Result;
 use crate::sync::Mutex;
@@ -28,6 +30,8 @@ pub(super) struct Events {
     spare: [Mutex<VecDeque<Event>>; 2],
     /// A finished timed event, and its time.
     reference: Mutex<Option<(Event, Duration)>>,
+    /// The latest reading of the clock for a timed mark.
+    pub reading: Mutex<Option<(Time, Event)>>,
 }
 
 impl Events {

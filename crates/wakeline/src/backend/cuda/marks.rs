@@ -70,8 +70,7 @@ pub(super) struct Timing {
 
 impl Mark {
     fn events(self) -> impl Iterator<Item = Event> {
-        let reading = self.timing.and_then(|timing| timing.reading).map(|(_, event)| event);
-        std::iter::once(self.event).chain(self.twin).chain(reading)
+        std::iter::once(self.event).chain(self.twin)
     }
 }
 

@@ -74,9 +74,10 @@ impl CudaQueue {
     fn mark(&self, driver: &Bound, value: u64, stamp: Option<Stamp>) -> Result<()> {
         let events = &self.marks.context.events;
         let event = events.take(driver, stamp.is_some())?;
+        let timing = stamp.map(|stamp| Timing { stamp, reading: self.read_clock(driver) });
         // SAFETY: the handles are this context's, and the word is mapped and the stream's own.
         let (written, recorded) = unsafe {
-            let word = self.marks.word.as_ref().filter(|_| stamp.is_none());
+            let word = self.marks.word.as_ref().filter(|_| timing.is_none());
             let written = word.is_some_and(|word| {
                 driver.stream_write(self.marks.stream, word.device, value, 0).code == 0
             });
@@ -91,26 +92,30 @@ impl CudaQueue {
         let twin = self.twin(driver);
         let calls = self.count(twin.is_some().into());
         self.marked.store(calls, Relaxed);
-        let timing = stamp.map(|stamp| Timing { stamp, reading: self.read_clock(driver) });
         self.marks.push(Mark { value, event, twin, calls, timing }, written);
         Ok(())
     }
 
-    /// Records a timed mark's [`reading`](Timing::reading).
+    /// A [`reading`](Timing::reading) for a timed mark that is about to be recorded. One that is
+    /// unfinished serves again, so that readings cannot fill the service stream.
     fn read_clock(&self, driver: &Bound) -> Option<(Time, Event)> {
-        let event = self.marks.context.events.take(driver, true).ok()?;
-        let host = now();
-        self.record_spare(driver, event, self.marks.context.service).map(|event| (host, event))
-    }
-
-    /// Records an event that a mark can do without.
-    fn record_spare(&self, driver: &Bound, event: Event, stream: sys::Stream) -> Option<Event> {
+        let Context { events, service, .. } = &*self.marks.context;
+        let last = events.reading.lock().clone();
         // SAFETY: the handles are this context's.
-        if unsafe { driver.event_record(event.raw, stream) }.code != 0 {
-            self.marks.context.events.put(event);
-            return None;
+        unsafe {
+            let is_pending = |event: &Event| driver.event_query(event.raw).code != 0;
+            if last.as_ref().is_some_and(|(_, event)| is_pending(event)) {
+                return last;
+            }
+            let (event, host) = (events.take(driver, true).ok()?, now());
+            // It is not handed out again while a clone lives.
+            events.put(event.clone());
+            driver.event_record(event.raw, *service).ok().ok()?;
+            if sys::batches_launches() {
+                _ = driver.stream_query(*service);
+            }
+            Some(events.reading.lock().insert((host, event)).clone())
         }
-        Some(event)
     }
 
     /// Records a mark's [`twin`](Mark::twin), if it needs one. Without it, the mark is polled for.
@@ -119,7 +124,13 @@ impl CudaQueue {
         if driver.api != Api::Hip || !sleepiness.sleeps() {
             return None;
         }
-        self.record_spare(driver, events.take(driver, false).ok()?, self.marks.stream)
+        let twin = events.take(driver, false).ok()?;
+        // SAFETY: the handles are this context's.
+        if unsafe { driver.event_record(twin.raw, self.marks.stream) }.code != 0 {
+            events.put(twin);
+            return None;
+        }
+        Some(twin)
     }
 
     /// Puts a command other than a stamp into the stream. `Err` means that none of it is there.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ash::vk;
+use wakeline_core::Time;
 
 use super::gpu::Gpu;
 use super::handle::{Call, Owned};
@@ -34,6 +35,8 @@ pub(super) struct Batch {
     pub pipeline: vk::Pipeline,
     pub first_launch: Option<Arc<Finish>>,
     pub stamp: Option<Stamp>,
+    /// The host's time and the device's ticks when the stamp was recorded.
+    reading: Option<(Time, u64)>,
     /// A word that its last command sets. When amdgpu resets a GPU, it signals the work that it
     /// cancels, and no call need report that.
     mark: Option<Buffer>,
@@ -86,6 +89,7 @@ impl Batch {
             pipeline: vk::Pipeline::null(),
             first_launch: None,
             stamp: None,
+            reading: None,
             mark: (!gpu.is_software()).then(|| Buffer::small(gpu, 4)).transpose()?,
             hazards: Hazards::default(),
             clock: None,
@@ -266,7 +270,7 @@ impl Batch {
             device.cmd_copy_query_pool_results(commands, query, 0, 1, buffer, offset, bytes, flags);
         }
         let host = now();
-        gpu.read_clock().inspect(|ticks| stamp.relate(host, self.time_of(*ticks)));
+        self.reading = gpu.read_clock().map(|ticks| (host, ticks));
         self.stamp = Some(stamp.clone());
         Ok(())
     }
@@ -277,6 +281,13 @@ impl Batch {
         let Some((stamp, (_, ticks))) = self.stamp.take().zip(self.clock.as_mut()) else { return };
         let ticks = bytemuck::pod_read_unaligned(&ticks.bytes_mut()[..8]);
         stamp.set(self.time_of(ticks));
+        if let Some((host, earlier)) = self.reading {
+            // From the difference, as the clock may have wrapped between the two.
+            stamp.relate(
+                host + self.time_of(u64::wrapping_sub(ticks, earlier)),
+                self.time_of(ticks),
+            );
+        }
     }
 
     fn time_of(&self, ticks: u64) -> Duration {
