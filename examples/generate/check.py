@@ -20,12 +20,12 @@ PROMPTS = [
 ]
 
 
-def reference(name: str, count: int) -> list[tuple[list[int], str]]:
+def reference(name: str, prompts: list[str], count: int) -> list[tuple[list[int], str]]:
     """Gives each prompt's new tokens and text."""
     tokenizer = AutoTokenizer.from_pretrained(name)
     model = AutoModelForCausalLM.from_pretrained(name).eval()
     results = []
-    for prompt in PROMPTS:
+    for prompt in prompts:
         inputs = tokenizer(prompt, return_tensors="pt")
         with torch.no_grad():
             output = model.generate(
@@ -48,13 +48,15 @@ def main() -> int:
     parser.add_argument("devices", nargs="+", help="such as cpu, opencl or vulkan")
     parser.add_argument("--model", default="distilbert/distilgpt2")
     parser.add_argument("--tokens", type=int, default=40)
+    parser.add_argument("--prompt", action="append", help="in place of the usual ones")
     parser.add_argument("--program", type=Path, default=built)
     options = parser.parse_args()
 
-    expected = reference(options.model, options.tokens)
+    prompts = options.prompt or PROMPTS
+    expected = reference(options.model, prompts, options.tokens)
     failed = False
     for device in options.devices:
-        for prompt, (tokens, text) in zip(PROMPTS, expected, strict=True):
+        for prompt, (tokens, text) in zip(prompts, expected, strict=True):
             command = [options.program, prompt, "--json", "--device", device]
             command += ["--model", options.model, "--tokens", str(options.tokens)]
             ours = json.loads(subprocess.check_output(command))
