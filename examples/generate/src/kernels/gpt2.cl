@@ -43,7 +43,14 @@ kernel void linear(uint rows, uint columns,
     size_t me = get_local_id(0), row = get_global_id(0) / LANES, lane = me % LANES, quads = columns / 4;
     float4 sum = 0;
     if (row < rows) {
-        for (size_t i = lane; i < quads; i += LANES) sum += weight[row * quads + i] * x[i];
+        // Each thread takes one stretch of the row. A driver on the CPU runs the threads in turn,
+        // and so reads the weights in order.
+        global const float4 *w = weight + row * quads;
+        size_t i = lane * quads / LANES, end = (lane + 1) * quads / LANES;
+        for (; i + 4 <= end; i += 4) {
+            sum += (w[i] * x[i] + w[i + 1] * x[i + 1]) + (w[i + 2] * x[i + 2] + w[i + 3] * x[i + 3]);
+        }
+        for (; i < end; i++) sum += w[i] * x[i];
     }
     partial[me] = sum;
     barrier(CLK_LOCAL_MEM_FENCE);

@@ -9,7 +9,7 @@ use wakeline::{Device, Grid, Kernel, Result, Source};
 
 /// The threads in a block. Each source file has this number too, and the next.
 const BLOCK: usize = 128;
-/// The threads that share the sum of one row, so that a GPU reads neighbouring words together.
+/// The threads that share the sum of one row, so that a small matrix still keeps a GPU busy.
 const LANES: usize = 16;
 
 pub struct Kernels {

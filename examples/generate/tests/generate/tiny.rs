@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 // Each is more than one block of threads, and no multiple of a block or of its rows.
 pub const WIDTH: usize = 132;
-pub const INNER: usize = 140;
+pub const INNER: usize = 276;
 pub const CONTEXT: usize = 139;
 pub const VOCABULARY: usize = 301;
 pub const HEADS: usize = 3;
