@@ -30,6 +30,17 @@ fn a_rest_says_why_and_ends_once_the_core_is_free() {
 }
 
 #[test]
+fn beside_busy_threads_only_short_work_is_spun_for() {
+    let mut machine = Machine::new("auto");
+    _ = (machine.steady(1, us(2_000)), machine.steady(2, us(30)));
+    machine.estimator.note_no_spare_core(machine.clock.now());
+    assert_eq!(machine.run(1, us(2_000)).report.parked_because, Some(ParkReason::NoSpareCore));
+    assert_eq!(machine.run(2, us(30)).report.ending, Ending::Spin);
+    machine.clock.advance(us(1_000_000));
+    assert_eq!(machine.run(1, us(2_000)).report.ending, Ending::Spin);
+}
+
+#[test]
 fn a_spinner_that_keeps_losing_its_core_parks() {
     let machine = &mut Machine::new("auto");
     let stalled = (0..100).filter(|_| {
@@ -38,6 +49,7 @@ fn a_spinner_that_keeps_losing_its_core_parks() {
         let finish = machine.clock.now() + us(10);
         machine.clock.advance(if spins { us(3_000) } else { us(60) });
         wait.step(machine.clock.now(), true, &machine.core);
+        assert_eq!(wait.was_held_up(Finish::Seen(finish)), spins);
         wait.learn(Finish::Seen(finish), &mut machine.estimator);
         spins
     });

@@ -9,6 +9,7 @@ mod wakes;
 use alloc::boxed::Box;
 use alloc::vec;
 use alloc::vec::Vec;
+use core::time::Duration;
 
 pub(crate) use bracket::Bracket;
 pub(crate) use forecast::{HISTORY, History, Traits};
@@ -17,7 +18,10 @@ pub(crate) use samples::{MICRO, Nanos, duration, nanos};
 use score::Score;
 pub(crate) use wakes::Wakes;
 
-use crate::Signature;
+use crate::{Signature, Time};
+
+/// Long enough for the next sign of busy cores to come first, if they stay busy.
+const CROWDED: Duration = Duration::from_millis(300);
 
 const SETS: usize = 256;
 const WAYS: usize = 4;
@@ -68,6 +72,8 @@ pub struct Estimator {
     sets: Vec<[Slot; WAYS]>,
     tick: u64,
     pub(crate) wakes: Wakes,
+    /// Until then, the waiting threads are taken to have no core to spare.
+    pub(crate) crowded_until: Time,
 }
 
 impl Default for Estimator {
@@ -79,7 +85,14 @@ impl Default for Estimator {
 impl Estimator {
     /// An estimator that knows nothing.
     pub fn new() -> Self {
-        Self { sets: vec![Default::default(); SETS], tick: 0, wakes: Wakes::UNKNOWN }
+        let sets = vec![Default::default(); SETS];
+        Self { sets, tick: 0, wakes: Wakes::UNKNOWN, crowded_until: Time::ZERO }
+    }
+
+    /// Notes that a waiter was [held up](crate::Wait::was_held_up) because other threads had its core.
+    /// A thread that spins or wakes early there gets its next turn later, so `auto` parks for a while.
+    pub fn note_no_spare_core(&mut self, now: Time) {
+        self.crowded_until = now + CROWDED;
     }
 
     pub(crate) fn find(&self, signature: Signature) -> Option<&Lessons> {

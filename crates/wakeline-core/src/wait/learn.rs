@@ -11,6 +11,8 @@ use crate::{Ending, Estimator, Time};
 /// Work that outlasts a spin by more than this and the spin's own length was not held up by it.
 const NEAR_MISS: Nanos = 250.0 * MICRO;
 
+const HELD_UP: Duration = Duration::from_micros(500);
+
 /// What the driver of a [`Wait`] knows of when the work ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -35,6 +37,16 @@ impl Wait {
             (Strategy::Auto(_), Some(budget)) => self.learn_auto(budget, finish, estimator),
             _ => {}
         }
+    }
+
+    /// Whether this `auto` wait resumed far later than a wake takes.
+    pub fn was_held_up(&self, finish: Finish) -> bool {
+        let late = match finish {
+            Finish::Notified(time) => self.stepped - time,
+            _ if self.report.ending == Ending::Spin => self.stepped - self.slice_end,
+            _ => Duration::ZERO,
+        };
+        self.is_auto() && late > HELD_UP
     }
 
     /// The duration of work that ended at `finish`, if its start is known.

@@ -13,7 +13,7 @@ use core::time::Duration;
 
 pub use learn::Finish;
 use marks::Marking;
-use schedule::{Budget, QUERY_PERIOD, Schedule, Stretch};
+use schedule::{Budget, QUERY_PERIOD, SHORT, Schedule, Stretch};
 
 use crate::estimate::{Traits, duration};
 use crate::lease::Lease;
@@ -151,7 +151,10 @@ impl Wait {
             let earliest = now + duration(whole.as_ref().map_or(0.0, |whole| whole.earliest));
             self.next_query = Some((earliest - QUERY_PERIOD).max(now + QUERY_PERIOD / 2));
         }
-        if lessons.is_some_and(|lessons| lessons.score.is_resting(now)) {
+        // A spin for short work takes no more of the core than a wake would.
+        let is_long = whole.as_ref().is_some_and(|whole| whole.likeliest > SHORT);
+        let crowded = is_long && now < estimator.crowded_until;
+        if crowded || lessons.is_some_and(|lessons| lessons.score.is_resting(now)) {
             self.schedule = Schedule::park(ParkReason::NoSpareCore);
             return;
         }

@@ -10,6 +10,7 @@ mod haste;
 mod host;
 mod marker;
 mod pace;
+pub(crate) mod run_queue;
 mod timers;
 mod visit;
 mod waiters;

@@ -8,6 +8,8 @@ use wakeline_core::{
 };
 
 use super::counter::Link;
+use super::now;
+use super::run_queue::is_short_of_a_core;
 use crate::sync::Mutex;
 
 /// How a device's waits have gone since it was opened.
@@ -98,7 +100,10 @@ impl Pacer {
     }
 
     pub(super) fn book(&self, ended: &Ended) {
+        let held_up = ended.lesson.as_ref().is_some_and(|wait| wait.was_held_up(ended.finish));
+        let crowded = held_up.then(now).filter(|now| is_short_of_a_core(*now));
         let (estimator, stats) = &mut *self.state.lock();
+        crowded.inspect(|now| estimator.note_no_spare_core(*now));
         stats.add(&ended.report);
         if let Some(wait) = &ended.lesson {
             wait.learn(ended.finish, estimator);

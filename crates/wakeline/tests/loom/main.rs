@@ -87,7 +87,7 @@ mod reactor {
 
     pub(crate) use alarm::{Alarm, System as SystemAlarm, instant, now};
 
-    pub(crate) use crate::shim::{clock as alarm, clock as word};
+    pub(crate) use crate::shim::{clock as alarm, clock as run_queue, clock as word};
 }
 
 pub(crate) use reactor::Stats;

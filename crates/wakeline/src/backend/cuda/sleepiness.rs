@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use super::context::Context;
 use super::sys::Bound;
 use crate::Result;
+use crate::reactor::run_queue::time_queued;
 use crate::sync::Mutex;
 
 #[derive(Default)]
@@ -35,13 +36,9 @@ impl Waits {
 
 /// How long `wait` took, less the time that this thread queued for a core, which only Linux tells.
 fn time_not_queued(wait: impl FnOnce() -> Result<()>) -> Result<Duration> {
-    let queued = || {
-        let figures = std::fs::read_to_string("/proc/thread-self/schedstat").ok()?;
-        figures.split(' ').nth(1)?.parse().ok().map(Duration::from_nanos)
-    };
-    let (before, start) = (queued().unwrap_or_default(), Instant::now());
+    let (before, start) = (time_queued().unwrap_or_default(), Instant::now());
     wait()?;
-    Ok(start.elapsed().saturating_sub(queued().unwrap_or_default().saturating_sub(before)))
+    Ok(start.elapsed().saturating_sub(time_queued().unwrap_or_default().saturating_sub(before)))
 }
 
 impl Sleepiness {

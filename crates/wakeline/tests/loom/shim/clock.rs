@@ -32,6 +32,10 @@ pub fn instant(_: Time) -> std::time::Instant {
     unreachable!("no model has a stamp")
 }
 
+pub fn is_short_of_a_core(_: Time) -> bool {
+    false
+}
+
 fn pass_until(time: Time) {
     if NOW.fetch_max(time.as_nanos(), Relaxed) < time.as_nanos() {
         super::thread::yield_now();
