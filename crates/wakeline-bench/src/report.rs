@@ -1,9 +1,11 @@
 //! The measurements, summed up as tables or JSON.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
 use serde::Serialize;
+use wakeline::Stats;
 
 use crate::targets::Target;
 use crate::waiters::SPIN;
@@ -20,6 +22,22 @@ pub struct Slice {
     pub spun: Option<Duration>,
     /// The share of the machine's time that the hypervisor took meanwhile.
     pub steal: Option<f64>,
+    pub endings: Endings,
+}
+
+/// How many of wakeline's waits ended in a spin, in a sleep, or parked for each reason.
+pub type Endings = Vec<(&'static str, u64)>;
+
+pub fn endings_between(before: &Stats, after: &Stats) -> Endings {
+    let parked = after
+        .parked_because
+        .iter()
+        .map(|(why, waits)| (why.name(), waits - before.parked_because.get(why)));
+    let others = [
+        ("spin", after.ended_spinning - before.ended_spinning),
+        ("sleep", after.ended_sleeping - before.ended_sleeping),
+    ];
+    others.into_iter().chain(parked).filter(|(_, waits)| *waits > 0).collect()
 }
 
 /// The share of their whole time that was stolen.
@@ -61,6 +79,8 @@ pub struct Row {
     pub cpu: Option<Rounds>,
     pub cpu_us_each: Option<f64>,
     pub cores_spinning: Option<f64>,
+    /// The sums of the slices' [`Endings`].
+    pub endings: BTreeMap<&'static str, u64>,
     /// Each round's own median latency.
     pub round_p50_us: Option<Rounds>,
 }
@@ -109,7 +129,12 @@ impl Row {
                 |time: Option<Duration>, slice: &Slice| Some(time?.div_duration_f64(slice.wall));
             let each =
                 |slice: &Slice| Some(slice.cpu?.as_secs_f64() * 1e6 / slice.operations as f64);
+            let mut endings = BTreeMap::new();
+            for (ending, waits) in whole.iter().flat_map(|slice| &slice.endings) {
+                *endings.entry(*ending).or_default() += waits;
+            }
             Self {
+                endings,
                 section: part.map_or(section.into(), |part| format!("{section}: {part}")),
                 waiter,
                 samples: if p50_us.is_some() {
@@ -244,8 +269,8 @@ mod tests {
             latencies,
             wall,
             cpu,
-            spun: None,
             steal: Some(millis as f64 / 1e3),
+            ..Slice::default()
         }
     }
 

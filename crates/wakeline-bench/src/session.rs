@@ -11,7 +11,7 @@ use wakeline_meter::{HostCpu, Pinning, Steal, open_as_device, spawn_as_device};
 
 use crate::clock::Clock;
 use crate::lab::{Lab, SLOTS};
-use crate::report::{Report, Row, Slice, above_the_spin, pooled_steal};
+use crate::report::{Report, Row, Slice, above_the_spin, endings_between, pooled_steal};
 use crate::waiters::{
     AUTO, AUTO_ON_TOKIO, BLOCK, CALLBACK, SPIN, WGPU, Waiter, Way, errand_thread,
 };
@@ -79,7 +79,9 @@ pub fn round_trips(
             }
             Ok(Slice { operations: jobs.len(), ..Slice::default() })
         };
-        anyhow::Ok((timed(run).await?, times))
+        let stats = || ours.lab.stream.device().stats();
+        let (before, slice) = (stats(), timed(run).await?);
+        anyhow::Ok((Slice { endings: endings_between(&before, &stats()), ..slice }, times))
     };
     let (slice, times) = match executor {
         Executor::Tokio => runtime.block_on(runtime.spawn(task))?,
@@ -154,7 +156,7 @@ fn cases<'a>(runtime: &'a Runtime, waiters: &'a [Arc<Waiter>]) -> Vec<Case<'a>> 
         let runs = |waiter: &&Arc<Waiter>| match waiter.name {
             SPIN | CALLBACK | AUTO => true,
             AUTO_ON_TOKIO => executor == Executor::Tokio,
-            BLOCK => executor == Executor::Tokio && Workload::STEADY.contains(&workload),
+            BLOCK => executor == Executor::Tokio && workload.runs_block(),
             _ => executor == Executor::Tokio && workload.is_main(),
         };
         cases.extend(waiters.iter().filter(runs).map(|waiter| Case {

@@ -105,6 +105,12 @@ impl Workload {
         matches!(self, Self::Empty | Self::Steady200Us | Self::Steady2Ms)
     }
 
+    /// Whether `block` runs it: for a target, or to show what queueing many kernels costs.
+    pub fn runs_block(self) -> bool {
+        Self::STEADY.contains(&self)
+            || matches!(self, Self::HundredKernels | Self::ManyKernels | Self::AnyTotal)
+    }
+
     pub const fn kernel(self) -> usize {
         self as usize
     }

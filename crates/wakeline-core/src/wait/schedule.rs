@@ -119,7 +119,9 @@ impl Stretch<'_> {
         }
         let window = Window::best(&finishes, margin.spun, allowance);
         let schedule = window.map_or(Schedule::park(ParkReason::Unpredictable), |window| {
-            let wake = match window.first - margin.early {
+            // A late timer and an early finish seldom come together, so their allowances overlap.
+            let overlap = (likeliest - window.first).clamp(0.0, margin.spun) / 2.0;
+            let wake = match window.first - margin.early + overlap {
                 sleep if sleep >= LEAST_SLEEP => now + duration(sleep),
                 // Sleeping anyway is also how a margin that has grown too wide gets measured again.
                 _ if window.first > SHORT => now + duration(LEAST_SLEEP),

@@ -29,6 +29,9 @@ impl Window {
         let (count, price) = (finishes.len() as f32, allowance * PRICE);
         let (mut best, mut best_worth) = (None, 0.0);
         for (skipped, &first) in finishes.iter().enumerate() {
+            if (count - skipped as f32) * price <= best_worth {
+                break;
+            }
             let (start, mut spun) = ((first - early).max(0.0), 0.0);
             for (index, &last) in finishes.iter().enumerate().skip(skipped) {
                 let (length, later) = (last - start, (finishes.len() - 1 - index) as f32);
