@@ -247,3 +247,18 @@ fn an_adopted_stream_outlives_what_the_device_queues_on_it() {
         });
     }
 }
+
+#[test]
+fn a_wait_with_a_mark_loses_no_wake() {
+    on_device(2, |rig| {
+        let (stream, driver) = (rig.stream(), rig.driver.clone());
+        driver.pause();
+        queue(&stream, Runs).unwrap();
+        stream.mark_here();
+        queue(&stream, Runs).unwrap();
+        let event = stream.record().plan(crate::WaitPlan::auto());
+        let device = spawn(move || driver.resume());
+        event.wait().unwrap();
+        device.join().unwrap();
+    });
+}

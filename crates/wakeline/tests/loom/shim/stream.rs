@@ -65,6 +65,10 @@ impl Core {
         self.submit(op, &[], 0, false).unwrap();
     }
 
+    pub fn mark_here(self: &Arc<Self>) {
+        self.mark(Default::default());
+    }
+
     pub fn wait(self: &Arc<Self>, event: &Event) {
         self.wait_for(vec![Need::Outcome(event.point.clone())], false).unwrap();
     }
