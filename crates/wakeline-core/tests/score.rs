@@ -53,7 +53,7 @@ fn a_spinner_that_keeps_losing_its_core_parks() {
         wait.learn(Finish::Seen(finish), &mut machine.estimator);
         spins
     });
-    assert_eq!(stalled.count(), 1);
+    assert_eq!(stalled.count(), 2);
 }
 
 #[test]

@@ -34,8 +34,7 @@ impl Score {
 
     /// Notes the time that one spin saved, or with a negative number what it cost.
     pub fn add(&mut self, saved: Nanos, now: Time) {
-        // One long stall may be the hypervisor's doing, and would have hit a parked wait too.
-        self.balance = (self.balance + saved.max(-MOST / 2.0)).min(MOST);
+        self.balance = (self.balance + saved).min(MOST);
         if self.balance == MOST {
             self.doublings = 0;
         } else if self.balance < 0.0 {

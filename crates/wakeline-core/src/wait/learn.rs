@@ -113,8 +113,9 @@ impl Wait {
         match self.report.ending {
             _ if spun == 0.0 => 0.0,
             Ending::Spin if since <= budget.wake => budget.wake,
-            // The spinner had lost its core, and was not woken when the work ended.
-            Ending::Spin => budget.wake - since,
+            // The spinner had lost its core. That may be the hypervisor's doing, which delays a parked
+            // wait no less, so it takes several stalls to tell.
+            Ending::Spin => (budget.wake - since).max(-4.0 * budget.wake),
             // The work ended soon after the spin gave up its core, so it may have needed that core.
             // It may also have been slow by chance, so no one miss counts for much.
             _ if since < spun + NEAR_MISS => -spun.min(2.0 * budget.wake),
