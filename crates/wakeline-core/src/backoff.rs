@@ -22,8 +22,8 @@ impl Backoff {
     /// The pause in a long wait.
     pub const LONGEST: Duration = Duration::from_millis(1);
 
-    /// The pause once a wait has lasted `waited`. Its share of that is within the spread that `auto`
-    /// tolerates, so such a wait measures its work well enough for the next to spin.
+    /// The pause once a wait has lasted `waited`. Its share of that is far below `auto`'s
+    /// budget, so such a wait measures its work well enough for the next to spin.
     #[inline]
     pub fn after(waited: Duration) -> Duration {
         (waited / 64).clamp(Self::SHORTEST, Self::LONGEST)

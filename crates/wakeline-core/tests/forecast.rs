@@ -95,8 +95,11 @@ fn work_that_nothing_predicts_parks_and_says_so() {
 #[test]
 fn a_spell_of_short_work_leaves_no_debt_for_long_work() {
     let mut machine = Machine::new("auto");
-    machine.series(0, (0..3_000).map(|n| vec![op(1, us(90 + n * n % 101 % 20))]));
-    machine.series(60, vec![vec![op(1, us(5_000))]; 80]).assert(1.0, 0.03);
+    // Too late a timer to sleep in such work, which is then spun for beyond its budget.
+    machine.oversleep = us(120);
+    let mut noise = Noise::new();
+    machine.series(0, (0..3_000).map(|_| vec![op(1, micros(noise.between(90.0, 104.0)))]));
+    machine.series(60, vec![vec![op(1, us(5_000))]; 80]).assert(1.0, 0.04);
 }
 
 proptest! {
