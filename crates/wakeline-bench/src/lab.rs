@@ -29,7 +29,7 @@ pub struct Lab {
     pub signals: Arc<Signals>,
     pub kernels: Vec<Kernel>,
     pub stamps: Mutex<Buffer<u64>>,
-    on_cpu: bool,
+    pub on_cpu: bool,
 }
 
 impl Lab {
