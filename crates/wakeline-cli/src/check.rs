@@ -1,8 +1,11 @@
 //! `wakeline check`
 
 use std::io::{self, Write};
+use std::num::NonZeroUsize;
 use std::process::ExitCode;
-use std::time::Instant;
+use std::sync::{Mutex, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 use wakeline::{Device, WaitPlan};
@@ -18,6 +21,16 @@ pub struct Options {
     /// Print a line of JSON for each case, and a last one with the totals
     #[arg(long)]
     json: bool,
+    /// How many cases run side by side. Each is printed as it ends
+    #[arg(long, value_name = "N", default_value = "1")]
+    jobs: NonZeroUsize,
+}
+
+/// A trial that has ended.
+struct Outcome<'a> {
+    trial: &'a Trial,
+    verdict: Verdict,
+    took: Duration,
 }
 
 #[derive(Default)]
@@ -40,9 +53,7 @@ pub fn run(options: &Options, out: &mut impl Write) -> crate::Result<ExitCode> {
         return Err(format!("no case has {filter:?} in its name").into());
     }
     let mut totals = Totals::default();
-    for trial in &chosen {
-        check(trial, options.json, &mut totals, out)?;
-    }
+    run_all(&chosen, options.jobs, |outcome| print(outcome, options.json, &mut totals, out))?;
     let Totals { passed, skipped, failed } = totals;
     if options.json {
         writeln!(out, "{}", json!({ "passed": passed, "skipped": skipped, "failed": failed }))?;
@@ -52,16 +63,41 @@ pub fn run(options: &Options, out: &mut impl Write) -> crate::Result<ExitCode> {
     Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn check(trial: &Trial, json: bool, totals: &mut Totals, out: &mut impl Write) -> io::Result<()> {
-    let start = Instant::now();
-    let (count, result, reason) = match trial.run() {
+/// Runs up to `jobs` trials at once, in order. An error from `ended` starts no more.
+fn run_all(
+    trials: &[Trial],
+    jobs: NonZeroUsize,
+    ended: impl FnMut(Outcome) -> io::Result<()>,
+) -> io::Result<()> {
+    let (waiting, (sender, outcomes)) = (Mutex::new(trials.iter()), mpsc::channel());
+    let next = || waiting.lock().unwrap().next();
+    thread::scope(|scope| {
+        for sender in std::iter::repeat_n(sender, jobs.get().min(trials.len())) {
+            let outcomes = std::iter::from_fn(next).map(|trial| {
+                let start = Instant::now();
+                Outcome { trial, verdict: trial.run(), took: start.elapsed() }
+            });
+            let work = move || outcomes.into_iter().all(|outcome| sender.send(outcome).is_ok());
+            thread::Builder::new().spawn_scoped(scope, work)?;
+        }
+        outcomes.into_iter().try_for_each(ended)
+    })
+}
+
+fn print(
+    Outcome { trial, verdict, took }: Outcome,
+    json: bool,
+    totals: &mut Totals,
+    out: &mut impl Write,
+) -> io::Result<()> {
+    let (count, result, reason) = match verdict {
         Verdict::Passed => (&mut totals.passed, "passed", None),
         Verdict::Skipped(reason) => (&mut totals.skipped, "skipped", Some(reason)),
         Verdict::Failed(reason) => (&mut totals.failed, "failed", Some(reason)),
         other => (&mut totals.failed, "failed", Some(format!("{other:?}"))),
     };
     *count += 1;
-    let (device, case, seconds) = (trial.device(), trial.name(), start.elapsed().as_secs_f64());
+    let (device, case, seconds) = (trial.device(), trial.name(), took.as_secs_f64());
     if json {
         let line = json!({
             "device": device, "case": case, "result": result, "reason": reason, "seconds": seconds,
