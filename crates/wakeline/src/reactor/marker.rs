@@ -20,7 +20,7 @@ pub(crate) struct Placed {
 
 /// A step that was waited for.
 #[derive(Clone, Copy, Default)]
-struct Step {
+struct PastStep {
     kind: Signature,
     ops: u64,
     wanted: [u64; 2],
@@ -37,7 +37,7 @@ pub(crate) struct Marker {
     placed: [AtomicU64; 2],
     given: AtomicU64,
     /// Newest first.
-    steps: Mutex<[Step; 8]>,
+    steps: Mutex<[PastStep; 8]>,
 }
 
 impl Marker {
@@ -94,7 +94,7 @@ impl Marker {
         }
         let mut steps = self.steps.lock();
         steps.rotate_right(1);
-        steps[0] = Step { kind: work.kind, ops: work.ops, wanted };
+        steps[0] = PastStep { kind: work.kind, ops: work.ops, wanted };
         let next = steps[steps[1..].iter().position(|step| step.kind == work.kind).unwrap_or(0)];
         self.period.store(next.ops, Relaxed);
         for (due, behind) in self.due.iter().zip(next.wanted) {

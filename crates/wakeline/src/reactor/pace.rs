@@ -8,7 +8,6 @@ use wakeline_core::{
 };
 
 use super::counter::Link;
-use super::now;
 use super::run_queue::is_short_of_a_core;
 use crate::sync::Mutex;
 
@@ -79,7 +78,15 @@ pub(super) struct Ended {
 
 pub(crate) struct Pacer {
     pub plan: WaitPlan,
-    state: Mutex<(Estimator, Stats)>,
+    state: Mutex<Books>,
+}
+
+#[derive(Default)]
+struct Books {
+    estimator: Estimator,
+    stats: Stats,
+    /// A wait has resumed far too late, and no waiter has looked for the cause yet.
+    held_up: bool,
 }
 
 impl Pacer {
@@ -88,24 +95,32 @@ impl Pacer {
     }
 
     pub fn stats(&self) -> Stats {
-        Stats { word_wait: super::word::instruction(), ..self.state.lock().1 }
+        Stats { word_wait: super::word::instruction(), ..self.state.lock().stats }
     }
 
     pub(super) fn begin(&self, plan: &WaitPlan, work: Work, now: Time) -> Wait {
-        Wait::new(plan, work, now, &self.state.lock().0)
+        let mut books = self.state.lock();
+        // Here and not in `book`, which any thread may call: only a waiter's own queueing counts.
+        if std::mem::take(&mut books.held_up) {
+            drop(books);
+            let crowded = is_short_of_a_core(now);
+            books = self.state.lock();
+            if crowded {
+                books.estimator.note_no_spare_core(now);
+            }
+        }
+        Wait::new(plan, work, now, &books.estimator)
     }
 
     pub(super) fn forecast_tail(&self, wait: &mut Wait, now: Time) {
-        wait.forecast_tail(now, &self.state.lock().0);
+        wait.forecast_tail(now, &self.state.lock().estimator);
     }
 
     pub(super) fn book(&self, ended: &Ended) {
-        let held_up = ended.lesson.as_ref().is_some_and(|wait| wait.was_held_up(ended.finish));
-        let crowded = held_up.then(now).filter(|now| is_short_of_a_core(*now));
-        let (estimator, stats) = &mut *self.state.lock();
-        crowded.inspect(|now| estimator.note_no_spare_core(*now));
+        let Books { estimator, stats, held_up } = &mut *self.state.lock();
         stats.add(&ended.report);
         if let Some(wait) = &ended.lesson {
+            *held_up |= wait.was_held_up(ended.finish);
             wait.learn(ended.finish, estimator);
         }
     }
@@ -119,7 +134,8 @@ pub(super) struct Anchor {
     /// The totals of the work up to `value`.
     total: Tally,
     time: Time,
-    exact: bool,
+    /// Whether `time` is the finish itself, and not merely when it was noticed.
+    timed: bool,
     /// The last notifications, newest first: enough for a wait's marks and its finish. They are the
     /// best clock that a parked waiter has.
     rung: [(u64, Time); 3],
@@ -144,14 +160,14 @@ impl Anchor {
     /// The work up to the value that has these totals.
     pub fn work(&self, total: &Tally, key: u64) -> Work {
         let mut work = Work::between(&self.total, total, key, self.time);
-        work.timed = self.exact;
+        work.timed = self.timed;
         work
     }
 
     /// Notes that `value` was seen finished `now`, and when it finished if that is known.
     pub fn finished(&mut self, value: u64, total: Tally, now: Time, finish: Option<Time>) {
         if value > self.value {
-            (self.value, self.total, self.time, self.exact) =
+            (self.value, self.total, self.time, self.timed) =
                 (value, total, finish.unwrap_or(now), finish.is_some());
         }
     }
@@ -161,7 +177,7 @@ impl Link {
     /// Notes that the queue, idle at `value`, gets new work `now`.
     pub fn restart(&self, value: u64, total: Tally, now: Time) {
         let mut anchor = self.anchor.lock();
-        (anchor.value, anchor.total, anchor.time, anchor.exact) = (value, total, now, true);
+        (anchor.value, anchor.total, anchor.time, anchor.timed) = (value, total, now, true);
     }
 
     /// Brings the pacer up to date with this counter's waits.

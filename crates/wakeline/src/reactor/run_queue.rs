@@ -34,7 +34,16 @@ pub(super) fn is_short_of_a_core(now: Time) -> bool {
     let has_queued = |(then, before): (Time, Duration)| {
         queued.saturating_sub(before) >= NOTICEABLE.max((now - then) / 50)
     };
-    // Some stolen time counts as queueing too, so there must also be other threads to blame.
+    // Some stolen time counts as queueing too, so there must also be more threads than cores.
     ASKED.replace(Some((now, queued))).is_some_and(has_queued)
-        && figure("/proc/loadavg", 3).is_none_or(|runnable| runnable > OURS)
+        && figure("/proc/loadavg", 3).is_none_or(|runnable| runnable > cores().max(OURS))
+}
+
+/// How many cores this thread may run on.
+fn cores() -> u64 {
+    #[cfg(target_os = "linux")]
+    if let Ok(allowed) = rustix::thread::sched_getaffinity(None) {
+        return allowed.count().into();
+    }
+    1
 }

@@ -247,7 +247,10 @@ fn begin(point: &Point, link: &Link, hints: &Hints, now: Time) -> Wait {
     let marker = link.marker.as_ref().filter(|_| work.ops <= point.value);
     work.marks = marker.map(|it| it.marks(hints.marks, work.ops, point.value)).unwrap_or_default();
     let wait = link.pacer.begin(hints.plan(link), work, now);
-    marker.inspect(|marker| marker.foresee(&work, point.value, wait.wanted()));
+    // A wait under another plan must not take away the marks that `auto` has asked for.
+    if let Some(marker) = marker.filter(|_| wait.is_auto()) {
+        marker.foresee(&work, point.value, wait.wanted());
+    }
     wait
 }
 

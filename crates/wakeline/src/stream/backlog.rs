@@ -48,7 +48,7 @@ pub(crate) enum Route<T> {
 }
 
 /// A value, and the totals of the work before it or up to it.
-pub(crate) type Place = (u64, Tally);
+pub(crate) type Position = (u64, Tally);
 
 /// What the thread that gave up the turn does next.
 #[must_use]
@@ -77,7 +77,7 @@ pub(crate) struct Backlog<T> {
 struct State<T> {
     entries: VecDeque<Entry<T>>,
     turn: Turn,
-    last: Place,
+    last: Position,
     /// The totals without the last operation, in case it is taken back.
     before_last: Tally,
     /// The last value that a record has been pushed for.
@@ -146,7 +146,12 @@ impl<T> Backlog<T> {
     /// Gives `op` the next value, which comes with the totals before it. Past the limits, gives it back
     /// with the load that is in the way.
     #[inline]
-    pub fn push(&self, op: T, cost: Cost, direct: bool) -> Result<(Place, Route<T>), (T, Limits)> {
+    pub fn push(
+        &self,
+        op: T,
+        cost: Cost,
+        direct: bool,
+    ) -> Result<(Position, Route<T>), (T, Limits)> {
         let mut state = self.state.lock();
         if !cost.exempt && !state.fits(Limits { ops: 1, bytes: cost.bytes }, self.limits) {
             return Err((op, state.load));
@@ -159,7 +164,7 @@ impl<T> Backlog<T> {
 
     /// Makes sure that a record covers `value`, or the last value if that is less. Gives the last,
     /// with the totals up to it. `u64::MAX` asks for all so far, and so ends a step.
-    pub fn record(&self, value: u64, direct: bool) -> (Place, Route<T>) {
+    pub fn record(&self, value: u64, direct: bool) -> (Position, Route<T>) {
         let mut state = self.state.lock();
         if value == u64::MAX {
             state.last.1.end_step();
