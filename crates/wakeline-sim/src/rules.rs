@@ -40,9 +40,19 @@ macro_rules! require {
     };
 }
 
-pub fn end(message: Arguments) -> ! {
+fn say(message: Arguments) {
     let line = format!("wakeline-sim: {} on thread {:?}: {message}\n", DOING.get(), thread_name());
     _ = stderr().write_all(line.as_bytes());
+}
+
+/// Ends the process by a signal, as a crash in a driver does.
+pub fn crash(why: &str) -> ! {
+    say(format_args!("{why}"));
+    std::process::abort()
+}
+
+pub fn end(message: Arguments) -> ! {
+    say(message);
     // SAFETY: no precondition. Exit handlers are skipped, as they could call the driver.
     unsafe { libc::_exit(BREACH) }
 }

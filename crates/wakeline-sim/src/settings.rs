@@ -17,16 +17,24 @@ pub enum Writes {
     Lost,
 }
 
+/// What becomes of a call that was planted to go wrong.
+#[derive(Clone, Copy)]
+pub enum Mishap {
+    Fail(Code),
+    Hang,
+    Crash,
+}
+
 /// A failure that is yet to come.
-pub struct Planted {
+pub struct Planted<T> {
     /// The function, or `None` for any.
     pub function: Option<&'static str>,
     /// How many calls or kernels succeed first.
     pub skip: u64,
-    pub code: Code,
+    pub outcome: T,
 }
 
-impl Planted {
+impl<T> Planted<T> {
     /// Counts one call or kernel, and tells whether it is the one to fail.
     pub fn is_due(&mut self) -> bool {
         self.skip.checked_sub(1).map(|left| self.skip = left).is_none()
@@ -46,8 +54,8 @@ pub struct Settings {
     pub pageable: bool,
     pub silent: bool,
     pub exiting: bool,
-    pub failures: Vec<Planted>,
-    pub fault: Option<Planted>,
+    pub failures: Vec<Planted<Mishap>>,
+    pub fault: Option<Planted<Code>>,
 }
 
 impl Default for Settings {
@@ -103,20 +111,28 @@ impl Settings {
             ("silent", _) => self.silent = switch(value)?,
             ("exiting", _) => self.exiting = switch(value)?,
             ("fail", ["off"]) => self.failures.clear(),
-            ("fail", ["*", nth, code]) => self.failures.push(planted(None, nth, code)?),
             ("fail", [function, nth, code]) => {
-                self.failures.push(planted(Some(abi::exported(function)?), nth, code)?);
+                self.failures.push(planted(function, nth, Mishap::Fail(error(code)?))?);
             }
-            ("fault", [nth, code]) => self.fault = Some(planted(None, nth, code)?),
+            ("hang" | "crash", _) => {
+                let (function, nth) = value.split_once('@').unwrap_or((value, "1"));
+                let mishap = if key == "hang" { Mishap::Hang } else { Mishap::Crash };
+                self.failures.push(planted(function, nth, mishap)?);
+            }
+            ("fault", [nth, code]) => self.fault = Some(planted("*", nth, error(code)?)?),
             _ => return None,
         }
         Some(())
     }
 }
 
-fn planted(function: Option<&'static str>, nth: &str, code: &str) -> Option<Planted> {
-    let code = number(code).filter(|code| *code != 0)?;
-    Some(Planted { function, skip: number::<u64>(nth)?.checked_sub(1)?, code })
+fn planted<T>(function: &str, nth: &str, outcome: T) -> Option<Planted<T>> {
+    let function = if function == "*" { None } else { Some(abi::exported(function)?) };
+    Some(Planted { function, skip: number::<u64>(nth)?.checked_sub(1)?, outcome })
+}
+
+fn error(code: &str) -> Option<Code> {
+    number(code).filter(|code| *code != 0)
 }
 
 fn number<T: FromStr>(text: &str) -> Option<T> {

@@ -26,7 +26,7 @@ pub use self::transfer::{Side, Space};
 pub use self::worker::Work;
 use crate::code::compile::Program;
 use crate::rules::{self, DOING, IN_HOST_FUNCTION};
-use crate::settings::{Planted, Settings};
+use crate::settings::{Mishap, Planted, Settings};
 
 /// A `CUresult`, `hipError_t`, `nvrtcResult` or `hiprtcResult`.
 pub type Code = i32;
@@ -141,13 +141,12 @@ impl World {
     }
 
     /// Counts a call, and gives the failure that was planted for it.
-    fn count(&mut self, name: &'static str) -> Result {
+    fn count(&mut self, name: &'static str) -> Option<Mishap> {
         *self.calls.entry(name).or_default() += 1;
-        let is_due = |planted: &mut Planted| {
+        let is_due = |planted: &mut Planted<Mishap>| {
             planted.function.is_none_or(|function| function == name) && planted.is_due()
         };
-        let due = self.settings.failures.extract_if(.., is_due).last();
-        due.map_or(Ok(()), |planted| Err(planted.code))
+        self.settings.failures.extract_if(.., is_due).last().map(|planted| planted.outcome)
     }
 }
 
@@ -165,9 +164,13 @@ impl Call {
         let mut call = Self { api, world: lock() };
         let is_driver = !name.contains("rtc");
         let result = match call.count(name) {
-            Ok(()) if is_driver && call.settings.exiting => Err(DEINITIALIZED),
-            Ok(()) => body(&mut call),
-            Err(code) => {
+            None if is_driver && call.settings.exiting => Err(DEINITIALIZED),
+            None => body(&mut call),
+            Some(Mishap::Hang) => loop {
+                Condvar::new().wait(&mut call.world);
+            },
+            Some(Mishap::Crash) => rules::crash("the crash that was asked for"),
+            Some(Mishap::Fail(code)) => {
                 if is_driver && FATAL.contains(&code) {
                     let context = call.bound();
                     call.poison(context, code, false);

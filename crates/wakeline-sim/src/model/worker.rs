@@ -130,6 +130,6 @@ fn fault(world: &mut World, context: Handle) -> bool {
         eprintln!("wakeline-sim: a device fault aborts the process before ROCm 7");
         std::process::abort();
     }
-    world.poison(context, planted.code, world.settings.silent);
+    world.poison(context, planted.outcome, world.settings.silent);
     true
 }

@@ -1,5 +1,6 @@
 //! Runs each test in a child process on the simulator, under a watchdog.
 
+use std::os::unix::process::ExitStatusExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
@@ -21,8 +22,15 @@ pub struct Test {
     /// Or the tool that is missing.
     setup: Result<Setup, String>,
     body: Box<dyn FnOnce()>,
-    /// Part of the message of the breach that must end it.
-    breach: Option<&'static str>,
+    end: End,
+}
+
+/// How a test's process must end. The text is part of the simulator's last message.
+#[derive(Clone, Copy, Debug)]
+enum End {
+    Success,
+    Breach(&'static str),
+    Crash(&'static str),
 }
 
 impl Test {
@@ -36,7 +44,12 @@ impl Test {
     }
 
     pub fn breaches(&mut self, message: &'static str) -> &mut Self {
-        self.breach = Some(message);
+        self.end = End::Breach(message);
+        self
+    }
+
+    pub fn crashes(&mut self, message: &'static str) -> &mut Self {
+        self.end = End::Crash(message);
         self
     }
 }
@@ -47,7 +60,7 @@ pub struct Tests(Vec<Test>);
 impl Tests {
     pub fn add(&mut self, name: impl ToString, body: impl FnOnce() + 'static) -> &mut Test {
         let (name, body) = (name.to_string(), Box::new(body));
-        self.0.push(Test { name, setup: Ok(Setup::default()), body, breach: None });
+        self.0.push(Test { name, setup: Ok(Setup::default()), body, end: End::Success });
         self.0.last_mut().unwrap()
     }
 
@@ -57,8 +70,8 @@ impl Tests {
 
     pub fn run(self) -> ExitCode {
         let Ok(name) = env::var(REQUEST) else {
-            let trial = |Test { name, setup, breach, .. }| {
-                Trial::ignorable_test(String::clone(&name), move || judge(&name, setup, breach))
+            let trial = |Test { name, setup, end, .. }| {
+                Trial::ignorable_test(String::clone(&name), move || judge(&name, setup, end))
             };
             let trials = self.0.into_iter().map(trial).collect();
             return libtest_mimic::run(&Arguments::from_args(), trials).exit_code();
@@ -79,11 +92,7 @@ pub fn wind_watchdog() {
     unsafe { libc::alarm(WATCHDOG_SECONDS) };
 }
 
-fn judge(
-    name: &str,
-    setup: Result<Setup, String>,
-    breach: Option<&str>,
-) -> Result<Completion, Failed> {
+fn judge(name: &str, setup: Result<Setup, String>, end: End) -> Result<Completion, Failed> {
     let setup = match setup {
         Ok(setup) => setup,
         Err(why) if env::var("CI").is_ok_and(|ci| ci.eq_ignore_ascii_case("true")) => {
@@ -97,15 +106,16 @@ fn judge(
     if let Some((_, why)) = stdout.split_once(SKIPPED) {
         return Ok(Completion::ignored_with(why.trim()));
     }
-    let passed = match breach {
-        Some(message) => output.status.code() == Some(BREACH) && stderr.contains(message),
-        None => output.status.success() && stdout.contains(ENDED) && stderr.is_empty(),
+    let passed = match end {
+        End::Breach(message) => output.status.code() == Some(BREACH) && stderr.contains(message),
+        End::Crash(message) => {
+            output.status.signal() == Some(libc::SIGABRT) && stderr.contains(message)
+        }
+        End::Success => output.status.success() && stdout.contains(ENDED) && stderr.is_empty(),
     };
     match passed {
         true => Ok(Completion::Completed),
-        false => {
-            Err(format!("{} (expected breach: {breach:?})\n{stdout}{stderr}", output.status).into())
-        }
+        false => Err(format!("{} (expected: {end:?})\n{stdout}{stderr}", output.status).into()),
     }
 }
 

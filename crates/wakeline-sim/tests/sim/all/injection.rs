@@ -23,6 +23,11 @@ pub fn add(tests: &mut Tests) {
             .add_for(api, "setting::a_full_queue_holds_a_worker", a_full_queue_holds_a_worker)
             .on("depth=2");
     }
+    tests.add("setting::the_nth_call_hangs", the_nth_call_hangs).on("hang=cuInit@2");
+    tests
+        .add("setting::a_call_crashes", || _ = (call!(cuInit(0)), call!(hipInit(0))))
+        .on("crash=cuInit@2 crash=hipInit")
+        .crashes("hipInit on thread");
     tests.add("cuda::setting::exit_deinitializes", exit_deinitializes);
     tests.add("setting::old_drivers_lack_symbols", old_drivers_lack_symbols).on("cuda=12.0 rocm=5");
 }
@@ -33,6 +38,15 @@ fn the_nth_call_fails(api: Api) {
     assert_eq!(call!(cuDriverGetVersion(&mut 0)), 0);
     assert_eq!([(); 5].map(|()| call!(api, cuInit | hipInit(0))), [0, 999, 0, 2, 0]);
     assert_eq!((calls(name), calls("*")), (5, 6));
+}
+
+fn the_nth_call_hangs() {
+    ok!(cuInit(0));
+    let hung = thread::Builder::new().name("hung".into()).spawn(|| call!(cuInit(0))).unwrap();
+    eventually("it calls", || calls("cuInit") == 2);
+    ok!(cuInit(0));
+    eventually("it sleeps", || is_asleep("hung") == Some(true));
+    assert!(!hung.is_finished());
 }
 
 fn load(word: usize) -> u64 {
