@@ -13,6 +13,15 @@ pub fn cuda() -> String {
     (0..KERNELS).map(|n| include_str!("busy.cu").replace("busy0", &format!("busy{n}"))).collect()
 }
 
+/// The CUDA kernels, for a driver to load with no compiler installed.
+pub fn ptx() -> String {
+    let text = include_str!("busy.ptx");
+    let (head, kernel) = text.split_at(text.find(".visible .entry").expect("it has a kernel"));
+    let kernels: String =
+        (0..KERNELS).map(|n| kernel.replace("busy0", &format!("busy{n}"))).collect();
+    format!("{head}{kernels}")
+}
+
 pub fn wgsl() -> String {
     let kernel = |n| {
         let id = "@builtin(workgroup_id) id: vec3<u32>";

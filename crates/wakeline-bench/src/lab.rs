@@ -37,7 +37,8 @@ impl Lab {
         let signals = Arc::new(Signals::default());
         let mut source =
             Source::new().opencl(kernels::opencl(clock)).msl(kernels::msl()).wgsl(kernels::wgsl());
-        source = source.cuda(kernels::cuda()).hip(kernels::cuda());
+        // SAFETY: it is what NVRTC makes of the source, which HIP compiles itself.
+        source = unsafe { source.ptx(kernels::ptx()) }.hip(kernels::cuda());
         for n in 0..KERNELS {
             let signals = signals.clone();
             source = source.cpu(format!("busy{n}"), move |_, args| {

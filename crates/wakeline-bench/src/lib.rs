@@ -14,6 +14,7 @@ mod plot;
 mod report;
 mod session;
 mod submission;
+pub mod survey;
 mod targets;
 mod waiters;
 mod workload;

@@ -93,7 +93,7 @@ pub struct Rounds {
     pub most: f64,
 }
 
-fn percentiles<const N: usize>(
+pub fn percentiles<const N: usize>(
     values: impl Iterator<Item = f64>,
     percents: [usize; N],
 ) -> Option<[f64; N]> {

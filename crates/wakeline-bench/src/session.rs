@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::runtime::Runtime;
-use wakeline::{Device, DeviceKind, Host, WaitPlan};
-use wakeline_meter::{HostCpu, Pinning, Steal, open_as_device, spawn_as_device};
+use wakeline::{Device, DeviceBuilder, DeviceKind, Host, WaitPlan};
+use wakeline_meter::{HostCpu, Pinning, Steal, open_as_device, set_device_on_cpu};
 
 use crate::clock::Clock;
 use crate::lab::{Lab, SLOTS};
@@ -146,7 +146,7 @@ fn waiters(device: &Device, clock: Clock, peers: &[Peer]) -> Result<Vec<Arc<Wait
         .collect())
 }
 
-fn cases<'a>(runtime: &'a Runtime, waiters: &'a [Arc<Waiter>]) -> Vec<Case<'a>> {
+pub fn cases<'a>(runtime: &'a Runtime, waiters: &'a [Arc<Waiter>]) -> Vec<Case<'a>> {
     let mut sections = Workload::ALL.map(|workload| (workload, Executor::Tokio)).to_vec();
     for executor in [Executor::Smol, Executor::Futures] {
         sections.extend([(Workload::Steady200Us, executor), (Workload::Steady2Ms, executor)]);
@@ -188,27 +188,96 @@ fn while_stolen_from(cases: &[Case<'_>], slices: &[Vec<Slice>]) -> Vec<Row> {
         .collect()
 }
 
-pub fn measure(options: &Options, peers: &[Peer]) -> Result<Report> {
-    spawn_as_device(wakeline::devices)?
-        .join()
-        .map_err(|_| anyhow!("loading the drivers panicked"))?;
-    let device =
-        open_as_device(|| Device::builder(&options.device).wait(WaitPlan::block()).open())?;
-    let info = device.info();
-    let cores = std::thread::available_parallelism()?.get();
-    let pinning = Pinning::new().filter(|_| !options.unpinned && info.kind == DeviceKind::Cpu);
-    let mut builder = tokio::runtime::Builder::new_multi_thread();
-    if let Some(pinning) = &pinning {
-        builder.worker_threads(pinning.host_cores);
-    }
-    let runtime = builder.enable_all().build()?;
-    let clock = Clock::of(&device, !options.no_shared_clock)?;
-    let waiters = runtime.block_on(async { waiters(&device, clock, peers) })?;
+/// An open device, with every way of waiting for it.
+pub struct Session {
+    pub waiters: Vec<Arc<Waiter>>,
+    pub runtime: Runtime,
+    pinning: Option<Pinning>,
+    clock: Clock,
+    device: Device,
+}
 
-    let mut cases = cases(&runtime, &waiters);
-    cases.extend(adverse::cases(&runtime, &waiters, pinning.as_ref(), cores)?);
-    cases.extend(submission::cases(&runtime, &waiters)?);
-    cases.extend(extras::cases(&runtime, &waiters, pinning.as_ref())?);
+/// Opens a device so that its driver's threads count as the host's or as its own, as they should.
+pub fn open_device(builder: DeviceBuilder) -> Result<Device> {
+    let device = open_as_device(|| builder.wait(WaitPlan::block()).open())?;
+    set_device_on_cpu(device.info().kind == DeviceKind::Cpu);
+    Ok(device)
+}
+
+impl Session {
+    pub fn new(device: Device, clock: Clock, may_pin: bool, peers: &[Peer]) -> Result<Self> {
+        let pinning = Pinning::new().filter(|_| may_pin && device.info().kind == DeviceKind::Cpu);
+        let mut builder = tokio::runtime::Builder::new_multi_thread();
+        if let Some(pinning) = &pinning {
+            builder.worker_threads(pinning.host_cores);
+        }
+        let runtime = builder.thread_name("bench-tokio").enable_all().build()?;
+        let waiters = runtime.block_on(async { waiters(&device, clock, peers) })?;
+        Ok(Self { waiters, runtime, pinning, clock, device })
+    }
+
+    /// Runs a slice of each case, shuffled within each section, and adds it to that case's `slices`.
+    /// Round 0 only warms up.
+    pub fn round(
+        &self,
+        round: u64,
+        cases: &[Case<'_>],
+        slices: &mut [Vec<Slice>],
+        begins: impl Fn(&Case<'_>),
+    ) -> Result<()> {
+        let mut order: Vec<_> = (0..cases.len()).collect();
+        let mut random = fastrand::Rng::with_seed(round);
+        order
+            .chunk_by_mut(|a, b| cases[*a].section == cases[*b].section)
+            .for_each(|section| random.shuffle(section));
+        for index in order {
+            begins(&cases[index]);
+            self.pinning.iter().for_each(Pinning::apply);
+            let steal = Steal::now();
+            let slice = (cases[index].measure)(round)?;
+            let slice = Slice { steal: steal.share_since(), ..slice };
+            slices[index].extend((round > 0).then_some(slice));
+        }
+        Ok(())
+    }
+
+    pub fn report(&self, cases: &[Case<'_>], slices: &[Vec<Slice>]) -> Report {
+        let summarize = |(case, slices): (&Case<'_>, &Vec<Slice>)| {
+            Row::summarize(&case.section, case.waiter, slices)
+        };
+        let mut rows: Vec<_> = cases.iter().zip(slices).flat_map(summarize).collect();
+        rows.extend(while_stolen_from(cases, slices));
+        let sections: Vec<_> = rows.iter().map(|row| row.section.clone()).collect();
+        rows.sort_by_key(|row| sections.iter().position(|section| *section == row.section));
+        if !self.clock.is_shared() {
+            above_the_spin(&mut rows);
+        }
+        let (info, pinned) = (self.device.info(), self.pinning.is_some());
+        Report {
+            device: info.to_string(),
+            device_name: info.name.clone(),
+            driver: info.driver.clone(),
+            pinned,
+            shared_clock: self.clock.is_shared(),
+            rounds: slices.iter().map(Vec::len).min().unwrap_or_default(),
+            steal: pooled_steal(slices.iter().flatten()),
+            targets: targets::judge(&rows, info.backend, pinned),
+            rows,
+        }
+    }
+}
+
+pub fn measure(options: &Options, peers: &[Peer]) -> Result<Report> {
+    let cores = std::thread::available_parallelism()?.get();
+    let device = open_device(Device::builder(&options.device))?;
+    let clock = Clock::of(&device, !options.no_shared_clock)?;
+    let session = Session::new(device, clock, !options.unpinned, peers)?;
+    let Session { runtime, waiters, pinning, .. } = &session;
+
+    let mut cases = cases(runtime, waiters);
+    cases.extend(adverse::cases(runtime, waiters, pinning.as_ref(), cores)?);
+    cases.extend(submission::cases(runtime, waiters)?);
+    cases.extend(extras::cases(runtime, waiters, pinning.as_ref())?);
     let fold =
         |text: &str| text.to_lowercase().replace('µ', "u").split_whitespace().collect::<String>();
     let only = fold(options.only.as_deref().unwrap_or_default());
@@ -218,48 +287,16 @@ pub fn measure(options: &Options, peers: &[Peer]) -> Result<Report> {
         plot::check(cases.iter().map(|case| case.section.as_str()))?;
     }
 
-    let rounds = options.rounds.get();
-    let progress =
-        ProgressBar::new((rounds as u64).saturating_add(1).saturating_mul(cases.len() as u64));
+    let rounds = options.rounds.get() as u64;
+    let progress = ProgressBar::new(rounds.saturating_add(1).saturating_mul(cases.len() as u64));
     progress.set_style(ProgressStyle::with_template("{bar:40} {eta} left  {msg}")?);
-    let mut slices: Vec<Vec<Slice>> = cases.iter().map(|_| Vec::new()).collect();
-    for round in 0..=rounds as u64 {
-        let mut order: Vec<_> = (0..cases.len()).collect();
-        let mut random = fastrand::Rng::with_seed(round);
-        order
-            .chunk_by_mut(|a, b| cases[*a].section == cases[*b].section)
-            .for_each(|section| random.shuffle(section));
-        for index in order {
-            progress.set_message(cases[index].section.clone());
-            pinning.iter().for_each(Pinning::apply);
-            let steal = Steal::now();
-            let slice = (cases[index].measure)(round)?;
-            let slice = Slice { steal: steal.share_since(), ..slice };
-            slices[index].extend((round > 0).then_some(slice));
+    let mut slices = vec![Vec::new(); cases.len()];
+    for round in 0..=rounds {
+        session.round(round, &cases, &mut slices, |case| {
+            progress.set_message(case.section.clone());
             progress.inc(1);
-        }
+        })?;
     }
     progress.finish_and_clear();
-
-    let summarize = |(case, slices): (&Case<'_>, &Vec<Slice>)| {
-        Row::summarize(&case.section, case.waiter, slices)
-    };
-    let mut rows: Vec<_> = cases.iter().zip(&slices).flat_map(summarize).collect();
-    rows.extend(while_stolen_from(&cases, &slices));
-    let sections: Vec<_> = rows.iter().map(|row| row.section.clone()).collect();
-    rows.sort_by_key(|row| sections.iter().position(|section| *section == row.section));
-    if !clock.is_shared() {
-        above_the_spin(&mut rows);
-    }
-    Ok(Report {
-        device: info.to_string(),
-        device_name: info.name.clone(),
-        driver: info.driver.clone(),
-        pinned: pinning.is_some(),
-        shared_clock: clock.is_shared(),
-        rounds,
-        steal: pooled_steal(slices.iter().flatten()),
-        targets: targets::judge(&rows, info.backend, pinning.is_some()),
-        rows,
-    })
+    Ok(session.report(&cases, &slices))
 }

@@ -5,8 +5,9 @@ use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::sync::{Mutex, mpsc};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use wakeline::{Device, WaitPlan};
 use wakeline_conformance::{Trial, Verdict, trials};
@@ -27,10 +28,36 @@ pub struct Options {
 }
 
 /// A trial that has ended.
-struct Outcome<'a> {
-    trial: &'a Trial,
-    verdict: Verdict,
-    took: Duration,
+#[derive(Serialize, Deserialize)]
+pub struct Outcome {
+    pub device: String,
+    pub case: String,
+    pub result: Ending,
+    pub reason: Option<String>,
+    pub seconds: f64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Passed,
+    Skipped,
+    Failed,
+}
+
+impl Outcome {
+    /// Times `run`, which runs `trial`.
+    pub fn of(trial: &Trial, run: impl FnOnce(&Trial) -> Verdict) -> Self {
+        let start = Instant::now();
+        let (result, reason) = match run(trial) {
+            Verdict::Passed => (Ending::Passed, None),
+            Verdict::Skipped(reason) => (Ending::Skipped, Some(reason)),
+            Verdict::Failed(reason) => (Ending::Failed, Some(reason)),
+            other => (Ending::Failed, Some(format!("{other:?}"))),
+        };
+        let seconds = start.elapsed().as_secs_f64();
+        Self { device: trial.device().into(), case: trial.name(), result, reason, seconds }
+    }
 }
 
 #[derive(Default)]
@@ -53,7 +80,8 @@ pub fn run(options: &Options, out: &mut impl Write) -> crate::Result<ExitCode> {
         return Err(format!("no case has {filter:?} in its name").into());
     }
     let mut totals = Totals::default();
-    run_all(&chosen, options.jobs, |outcome| print(outcome, options.json, &mut totals, out))?;
+    let run = |trial: &Trial| Some(Outcome::of(trial, Trial::run));
+    run_all(&chosen, options.jobs, run, |outcome| print(&outcome, options.json, &mut totals, out))?;
     let Totals { passed, skipped, failed } = totals;
     if options.json {
         writeln!(out, "{}", json!({ "passed": passed, "skipped": skipped, "failed": failed }))?;
@@ -63,21 +91,19 @@ pub fn run(options: &Options, out: &mut impl Write) -> crate::Result<ExitCode> {
     Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// Runs up to `jobs` trials at once, in order. An error from `ended` starts no more.
-fn run_all(
+/// Runs up to `jobs` trials at once, in order, until `run` declines or `ended` gives an error.
+pub fn run_all(
     trials: &[Trial],
     jobs: NonZeroUsize,
+    run: impl Fn(&Trial) -> Option<Outcome> + Sync,
     ended: impl FnMut(Outcome) -> io::Result<()>,
 ) -> io::Result<()> {
     let (waiting, (sender, outcomes)) = (Mutex::new(trials.iter()), mpsc::channel());
     let next = || waiting.lock().unwrap().next();
     thread::scope(|scope| {
         for sender in std::iter::repeat_n(sender, jobs.get().min(trials.len())) {
-            let outcomes = std::iter::from_fn(next).map(|trial| {
-                let start = Instant::now();
-                Outcome { trial, verdict: trial.run(), took: start.elapsed() }
-            });
-            let work = move || outcomes.into_iter().all(|outcome| sender.send(outcome).is_ok());
+            let mut outcomes = std::iter::from_fn(next).map_while(&run);
+            let work = move || outcomes.all(|outcome| sender.send(outcome).is_ok());
             thread::Builder::new().spawn_scoped(scope, work)?;
         }
         outcomes.into_iter().try_for_each(ended)
@@ -85,25 +111,21 @@ fn run_all(
 }
 
 fn print(
-    Outcome { trial, verdict, took }: Outcome,
+    outcome: &Outcome,
     json: bool,
     totals: &mut Totals,
     out: &mut impl Write,
 ) -> io::Result<()> {
-    let (count, result, reason) = match verdict {
-        Verdict::Passed => (&mut totals.passed, "passed", None),
-        Verdict::Skipped(reason) => (&mut totals.skipped, "skipped", Some(reason)),
-        Verdict::Failed(reason) => (&mut totals.failed, "failed", Some(reason)),
-        other => (&mut totals.failed, "failed", Some(format!("{other:?}"))),
+    let Outcome { device, case, result, reason, seconds } = outcome;
+    let (count, result) = match result {
+        Ending::Passed => (&mut totals.passed, "passed"),
+        Ending::Skipped => (&mut totals.skipped, "skipped"),
+        Ending::Failed => (&mut totals.failed, "failed"),
     };
     *count += 1;
-    let (device, case, seconds) = (trial.device(), trial.name(), took.as_secs_f64());
     if json {
-        let line = json!({
-            "device": device, "case": case, "result": result, "reason": reason, "seconds": seconds,
-        });
-        return writeln!(out, "{line}");
+        return writeln!(out, "{}", json!(outcome));
     }
     writeln!(out, "{result:<7} {device} {case} ({seconds:.2} s)")?;
-    reason.unwrap_or_default().lines().try_for_each(|line| writeln!(out, "        {line}"))
+    reason.iter().flat_map(|it| it.lines()).try_for_each(|line| writeln!(out, "        {line}"))
 }

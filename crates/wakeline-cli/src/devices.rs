@@ -44,7 +44,7 @@ pub fn run(options: &Options, out: &mut impl Write) -> crate::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn describe(info: &DeviceInfo) -> Value {
+pub fn describe(info: &DeviceInfo) -> Value {
     json!({
         "device": info.to_string(),
         "backend": info.backend,

@@ -2,6 +2,7 @@
 
 mod check;
 mod devices;
+mod report;
 
 use std::error::Error;
 use std::io::{self, Write};
@@ -12,7 +13,7 @@ use clap::{Parser, Subcommand};
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const AFTER_HELP: &str = "\
-The exit code is 0 for success, 1 for an error or a failed case, and 2 for wrong usage.
+The exit code is 0 for success, 1 for an error or a failed case or part, and 2 for wrong usage.
 Scripts should read --json, whose objects may gain fields. The tables are for people.
 The cases, and the sections, waiters and goals of the benchmark, may change in any release.";
 
@@ -32,6 +33,11 @@ enum Command {
     Check(check::Options),
     /// Measure wakeline's waits beside the other ways of waiting, in about a minute
     Bench(wakeline_bench::Options),
+    /// Gather versions, measurements and the suite's results for a bug report, within a time limit
+    Report(report::Options),
+    /// One part of a report, which `report` runs in a process of its own
+    #[command(hide = true)]
+    ReportPart(report::Request),
 }
 
 fn main() -> ExitCode {
@@ -42,6 +48,9 @@ fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Devices(options) => devices::run(&options, out),
         Command::Check(options) => check::run(&options, out),
+        Command::Report(options) => report::run(&options, out),
+        // SAFETY: no other thread has been started.
+        Command::ReportPart(request) => unsafe { report::serve(&request) },
         // SAFETY: no other thread has been started.
         Command::Bench(options) => match unsafe { wakeline_bench::run(&options, &[]) } {
             Ok(report) => write!(out, "{report}").map(|()| ExitCode::SUCCESS).map_err(Into::into),

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
 use crate::context::{Context, Stop};
-use crate::{Mode, Trial, Verdict, cases, rig};
+use crate::{Mode, Trial, Verdict, cases, kernels, rig};
 
 /// Holds `<device> <trial>`, and for a rerun ` <step>`.
 const REQUEST: &str = "WAKELINE_CONFORMANCE_TRIAL";
@@ -36,10 +36,19 @@ pub fn serve() -> Option<ExitCode> {
             (0, String::new())
         }
         Err(Stop::Skip(reason)) => (SKIPPED, reason),
+        // HIP has no form that is built beforehand for every GPU, as PTX is.
+        Err(Stop::Fail(reason)) if reason.contains("needs hiprtc") => {
+            kernels::missing_compiler().map_or((1, reason), |why| (SKIPPED, why))
+        }
         Err(Stop::Fail(reason)) => (1, reason),
     };
     println!("{ENDED} {reason}");
     Some(code.into())
+}
+
+/// Whether this process runs a trial on that back end.
+pub(crate) fn is_on(backend: &str) -> bool {
+    env::var(REQUEST).is_ok_and(|request| request.split(':').next() == Some(backend))
 }
 
 fn parse(request: &str) -> Option<Context> {

@@ -46,6 +46,9 @@ use cases::{Case, Scope};
 pub use child::serve;
 use wakeline::DeviceInfo;
 
+/// The topics whose cases run many thousands of jobs.
+const LONG: [&str; 5] = ["model::", "limits::", "scale::", "endurance::", "soak::"];
+
 /// A trial that takes longer has hung.
 fn watchdog() -> Duration {
     Duration::from_secs(if is_whole() { 1200 } else { 120 })
@@ -116,16 +119,30 @@ impl Trial {
 
     /// Runs it in a child process, and blocks until that ends or the watchdog ends it.
     pub fn run(&self) -> Verdict {
-        child::run(self, None, &[], watchdog()).verdict
+        self.run_within(watchdog())
+    }
+
+    /// The same, but the trial counts as hung after `limit`, unless it is one of those that are long
+    /// on purpose.
+    pub fn run_within(&self, limit: Duration) -> Verdict {
+        let is_long = LONG.iter().any(|topic| self.case.name().starts_with(topic));
+        child::run(self, None, &[], if is_long { limit.max(watchdog()) } else { limit }).verdict
     }
 }
 
 /// Every trial that applies to `device`.
 pub fn trials(device: &DeviceInfo) -> Vec<Trial> {
+    trials_on(&device.to_string())
+}
+
+/// Every trial that applies to the device with this whole selector, such as `cuda:0`. It loads no
+/// driver.
+pub fn trials_on(device: &str) -> Vec<Trial> {
+    let backend = device.split(':').next().unwrap_or_default();
     let of_case = |case: &'static Case| {
         let modes: &[_] = match case.scope {
             Scope::EachMode => &Mode::ALL,
-            Scope::Backend(name) if name != device.backend => &[],
+            Scope::Backend(name) if name != backend => &[],
             _ if is_matrix() => &Mode::ALL,
             Scope::Once | Scope::Backend(_) => &[Mode::Inline],
         };

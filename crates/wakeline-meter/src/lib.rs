@@ -5,4 +5,6 @@ mod steal;
 mod threads;
 
 pub use steal::Steal;
-pub use threads::{HostCpu, Pinning, one_thread_per_driver, open_as_device, spawn_as_device};
+pub use threads::{
+    HostCpu, Pinning, one_thread_per_driver, open_as_device, set_device_on_cpu, spawn_as_device,
+};

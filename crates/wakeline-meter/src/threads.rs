@@ -1,11 +1,21 @@
 //! Tells the device's threads from the host's, pins them apart, and reads the host's CPU time.
 //!
-//! A driver's threads inherit the name of the thread that loads it, which is how they are told.
+//! A driver's threads inherit the name of the thread that loads it, which is how they are told. They
+//! are the device's only where they run the kernels. Beside a GPU they are part of the host's cost.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 const DEVICE: &str = "bench-device";
+
+static ON_CPU: AtomicBool = AtomicBool::new(false);
+
+/// Says whether the measured device runs its kernels on the host's processor. Only then do its
+/// driver's threads count as the device's.
+pub fn set_device_on_cpu(on_cpu: bool) {
+    ON_CPU.store(on_cpu, Relaxed);
+}
 
 /// Leaves PoCL and lavapipe one thread each, unless the user has chosen a number.
 ///
@@ -27,10 +37,10 @@ pub fn spawn_as_device<T: Send + 'static>(
     std::thread::Builder::new().name(DEVICE.into()).spawn(work)
 }
 
-/// Opens a device on this thread, so that the threads which its driver starts count as the device's.
+/// Opens a device on this thread, so that the threads which its driver starts can be told.
 pub fn open_as_device<T>(open: impl FnOnce() -> T) -> T {
     #[cfg(target_os = "linux")]
-    if let (Ok(own), Ok(theirs)) = (rustix::thread::name(), std::ffi::CString::new(DEVICE)) {
+    if let (Ok(own), Ok(theirs)) = (rustix::thread::name(), std::ffi::CString::new(os::DRIVER)) {
         _ = rustix::thread::set_name(&theirs);
         let opened = open();
         _ = rustix::thread::set_name(&own);
@@ -65,14 +75,18 @@ mod os {
 
     use super::*;
 
+    pub const DRIVER: &str = "bench-driver";
+
+    fn is_the_devices(name: &str) -> bool {
+        let is_drivers = [DRIVER, "wakeline-cpu"].contains(&name) || name.starts_with("llvmpipe");
+        name == DEVICE || is_drivers && ON_CPU.load(Relaxed)
+    }
+
     /// Each thread's id, and whether it is the device's.
     fn threads() -> Option<Vec<(i32, bool)>> {
         let describe = |entry: std::fs::DirEntry| {
             let name = std::fs::read_to_string(entry.path().join("comm")).ok()?;
-            Some((
-                entry.file_name().to_str()?.parse().ok()?,
-                [DEVICE, "wakeline-cpu"].contains(&name.trim()) || name.starts_with("llvmpipe"),
-            ))
+            Some((entry.file_name().to_str()?.parse().ok()?, is_the_devices(name.trim())))
         };
         Some(std::fs::read_dir("/proc/self/task").ok()?.flatten().filter_map(describe).collect())
     }
@@ -161,5 +175,29 @@ mod os {
 
         /// Does nothing.
         pub fn apply(&self) {}
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+
+    #[test]
+    fn a_drivers_thread_is_the_hosts_unless_it_runs_the_kernels() {
+        let (started, id) = mpsc::channel();
+        let (_stop, stopped) = mpsc::channel::<()>();
+        open_as_device(|| {
+            std::thread::spawn(move || {
+                started.send(rustix::thread::gettid().as_raw_pid()).unwrap();
+                _ = stopped.recv();
+            })
+        });
+        let id = id.recv().unwrap();
+        for on_cpu in [false, true] {
+            set_device_on_cpu(on_cpu);
+            assert_eq!(HostCpu::now().0.unwrap().contains_key(&id), !on_cpu);
+        }
     }
 }

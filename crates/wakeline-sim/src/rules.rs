@@ -58,7 +58,9 @@ pub fn end(message: Arguments) -> ! {
 }
 
 pub fn may_block() -> bool {
-    FOREIGN.get() || WORKERS.contains(&&*thread_name())
+    // The benchmark's baselines and probes block on purpose.
+    let name = thread_name();
+    FOREIGN.get() || WORKERS.contains(&&*name) || name.starts_with("bench-")
 }
 
 /// Asks the kernel, as this library's copy of `std` does not know the program's threads.

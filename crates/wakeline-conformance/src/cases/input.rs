@@ -99,6 +99,7 @@ fn a_build_error_holds_the_compilers_log(cx: &Context) -> Outcome {
     let (device, stream) = cx.open()?;
     let form = device.info().backend.replace("vulkan", "wgsl");
     fails(block_on(device.build(Source::new())), Build, &["no form", &form]);
+    kernels::needs_compiler()?;
     if device.info().backend != "cpu" {
         let line = if device.info().backend == "cuda" { "(3)" } else { ":3" };
         fails(block_on(device.build(kernels::broken_source())), Build, &["no_such_name", line]);

@@ -1,15 +1,36 @@
 //! The suite's kernels in every form. A new back end adds its form to each source here.
 
+use wakeline::backend::cuda::sys::{Api, find_compiler};
 use wakeline::{
     Args, CpuArgs, CpuBlock, Device, Grid, Kernel, Program, Result, Slice, SliceMut, Source,
     Stream, block_on,
 };
 
+use crate::context::{Outcome, skip};
+
 /// What `unpack` takes as a struct.
 pub type Triple = [u32; 3];
 
+/// Why the device of this process's trial cannot compile source, if it is one whose compiler is
+/// installed apart from its driver.
+pub fn missing_compiler() -> Option<String> {
+    let mut apis = [(Api::Cuda, "NVRTC"), (Api::Hip, "hiprtc")].into_iter();
+    let (api, compiler) = apis.find(|(api, _)| crate::child::is_on(api.name()))?;
+    find_compiler(api).err().map(|why| format!("it needs {compiler}: {why}"))
+}
+
+pub(crate) fn needs_compiler() -> Outcome {
+    missing_compiler().map_or(Ok(()), |why| skip(&why))
+}
+
+/// PTX is among the forms only where there is no NVRTC, as a device would always prefer it.
 pub fn source() -> Source {
-    Source::new()
+    let source = match missing_compiler() {
+        // SAFETY: it is what NVRTC makes of the CUDA source.
+        Some(_) => unsafe { Source::new().ptx(include_str!("suite.ptx")) },
+        None => Source::new(),
+    };
+    source
         .cuda(include_str!("suite.cu"))
         .hip(include_str!("suite.cu"))
         .opencl(include_str!("suite.cl"))

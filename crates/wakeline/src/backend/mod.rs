@@ -47,6 +47,7 @@ pub(crate) use command::Held;
 pub use command::{Argument, Command, Foreign, Launch, Region, Stamp, Type};
 pub use kernel::{KernelInfo, Number, Param};
 pub(crate) use registry::*;
+pub use registry::{NAMES, list};
 use wakeline_core::Port;
 
 use crate::{Error, ErrorKind, Priority, RawDevice, RawStream, Result, Source};

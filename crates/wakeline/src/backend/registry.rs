@@ -20,7 +20,7 @@ pub(crate) struct Opening {
 }
 
 /// The names of the back ends, in the order in which `auto` prefers their GPUs.
-pub(crate) const NAMES: [&str; 6] = ["cuda", "hip", "metal", "vulkan", "opencl", "cpu"];
+pub const NAMES: [&str; 6] = ["cuda", "hip", "metal", "vulkan", "opencl", "cpu"];
 
 /// The devices of one back end: at least one, or the reason why there is none.
 pub(crate) fn find(name: &str) -> Result<Vec<Found>> {
@@ -40,6 +40,11 @@ pub(crate) fn find(name: &str) -> Result<Vec<Found>> {
         "vulkan" => super::vulkan::find(),
         _ => Err(Error::new(ErrorKind::NoDevice, "not part of this build of wakeline")),
     }
+}
+
+/// Describes the devices of one back end, and loads no other back end's driver.
+pub fn list(name: &str) -> Result<Vec<DeviceInfo>> {
+    Ok(find(name)?.into_iter().map(|found| found.info).collect())
 }
 
 /// The device behind another library's handles.

@@ -96,9 +96,8 @@ pub struct BackendInfo {
 /// }
 /// ```
 pub fn backends() -> Vec<BackendInfo> {
-    let list =
-        |name| backend::find(name).map(|all| all.into_iter().map(|found| found.info).collect());
-    backend::NAMES.iter().rev().map(|name| BackendInfo { name, devices: list(name) }).collect()
+    let describe = |name| BackendInfo { name, devices: backend::list(name) };
+    backend::NAMES.into_iter().rev().map(describe).collect()
 }
 
 /// Every device that is present, starting with `cpu:0`. This loads the drivers, and may block.

@@ -23,6 +23,7 @@ const TURN: usize = 10;
 /// core to itself, as a GPU would take none from the host.
 pub fn open(selector: &str, unpinned: bool) -> Result<(Device, Option<Pinning>)> {
     let mut device = open_as_device(|| Device::open(selector))?;
+    wakeline_meter::set_device_on_cpu(device.info().kind == DeviceKind::Cpu);
     let pinning = Pinning::new().filter(|_| !unpinned && device.info().kind == DeviceKind::Cpu);
     if let (Some(pinning), "cpu") = (&pinning, device.info().backend) {
         // This back end takes a thread for each core that its opener may run on.

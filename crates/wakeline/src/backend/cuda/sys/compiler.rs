@@ -34,6 +34,11 @@ pub(in crate::backend) struct Compiler {
     error_name: Option<unsafe extern "C" fn(c_int) -> *const c_char>,
 }
 
+/// Fails with the reason if a build would find no compiler for `api`'s source. May block.
+pub fn find_compiler(api: Api) -> Result<()> {
+    Compiler::load(Driver::get(api)?).map(drop)
+}
+
 impl Compiler {
     /// A compiler whose output `driver` can load. It is looked for at each build, so installing one
     /// needs no restart.

@@ -1,0 +1,77 @@
+//! Whether the driver's blocking wait spins, and how late each kind of notification comes.
+
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use cpu_time::ThreadTime;
+use serde_json::json;
+
+use super::{Bare, Teller, spread};
+use crate::report::percentiles;
+use crate::workload::{Job, SPARE_KERNEL};
+
+/// Launches a job, and gives the time at which the host learnt of its end.
+type Way = fn(&Bare, Job) -> Result<u64>;
+
+/// The first is the zero for a device whose clock the host cannot read.
+const WAYS: [(&str, Way); 4] = [
+    ("spin", |Bare { driver, lab, .. }, job| {
+        let ticket = driver.launch(job, None)?;
+        ticket.spin();
+        Ok(lab.clock.now())
+    }),
+    ("blocking_wait", |Bare { driver, lab, .. }, job| {
+        let ticket = driver.launch_to_block(job)?;
+        ticket.block();
+        Ok(lab.clock.now())
+    }),
+    ("callback", |Bare { driver, lab, .. }, job| {
+        let ((sender, called), clock) = (mpsc::channel(), lab.clock);
+        let _ticket = driver.launch(job, Some(Box::new(move || _ = sender.send(clock.now()))))?;
+        called.recv_timeout(Duration::from_secs(10)).context("the driver did not call back")
+    }),
+    ("wakeline_block", |Bare { lab, .. }, job| {
+        lab.launch(job)?;
+        lab.stream.record().wait()?;
+        Ok(lab.clock.now())
+    }),
+];
+
+pub fn run(bare: &Bare, tell: Teller) -> Result<()> {
+    tell.doing("blocking on long kernels");
+    bare.drain()?;
+    // Long enough for a CPU clock that ticks every 16 ms.
+    let (start, cpu) = (Instant::now(), ThreadTime::try_now()?);
+    (0..8).try_for_each(|_| bare.occupy(Duration::from_millis(40)).map(|ticket| ticket.block()))?;
+    let cores = cpu.try_elapsed()?.div_duration_f64(start.elapsed());
+    // A spinner gets less than a whole core on a loaded machine, but far more than a sleeper takes.
+    tell.0(super::News::Found(
+        json!({ "blocking_wait_cores": cores, "blocking_wait_spins": cores > 0.1 }),
+    ));
+
+    // After a long kernel, cores and drivers have gone into deeper sleeps.
+    for (length, jobs) in [(200, 100), (10_000, 15)] {
+        tell.doing(format_args!("waiting for kernels of {length} µs"));
+        for ((name, _), late) in WAYS.iter().zip(lateness(bare, length, jobs)?) {
+            tell.found(&format!("lateness_after_{length}_us_of_{name}"), spread(late));
+        }
+    }
+    Ok(())
+}
+
+/// Each way's samples in microseconds, with the ways taking turns.
+fn lateness(bare: &Bare, length: u32, jobs: usize) -> Result<[Vec<f64>; WAYS.len()]> {
+    let (clock, mut times) = (bare.lab.clock, Vec::new());
+    for (slot, (_, way)) in (0..).zip(WAYS.iter().cycle().take(jobs * WAYS.len())) {
+        times
+            .push((clock.now(), way(bare, Job { slot, ..Job::new(SPARE_KERNEL, length.into()) })?));
+    }
+    let since = |((launched, learnt), finished)| {
+        clock.micros(if clock.is_shared() { finished } else { launched }, learnt)
+    };
+    let all: Vec<_> = times.into_iter().zip(bare.lab.finishes()?).map(since).collect();
+    let of = |way| all.iter().copied().skip(way).step_by(WAYS.len());
+    let [zero] = percentiles(of(0), [50]).filter(|_| !clock.is_shared()).unwrap_or_default();
+    Ok(std::array::from_fn(|way| of(way).map(|time| time - zero).collect()))
+}
