@@ -46,8 +46,8 @@ impl Backend for Late<Arc<dyn Backend>> {
         self.inner.alloc(place, bytes)
     }
 
-    fn alloc_blocks(&self, place: Place) -> bool {
-        self.inner.alloc_blocks(place)
+    fn alloc_blocks(&self, place: Place, bytes: usize) -> bool {
+        self.inner.alloc_blocks(place, bytes)
     }
 
     fn build(&self, source: &Source) -> Result<Vec<(KernelInfo, Box<dyn Kernel>)>> {

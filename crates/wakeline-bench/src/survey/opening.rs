@@ -37,7 +37,7 @@ pub fn run(selector: &str, tell: Teller) -> Result<()> {
     tell.0(News::Found(json!({
         "completion_word": queue.word().is_some(),
         "assumed_queue_depth": Some(backend.depth()).filter(|depth| *depth < usize::MAX),
-        "allocates_without_blocking": !backend.alloc_blocks(Place::Device),
+        "allocates_without_blocking": !backend.alloc_blocks(Place::Device, 1),
         "free_memory_bytes": device.memory().free,
     })));
     drop((queue, backend));

@@ -184,8 +184,8 @@ impl Backend for Rigged<Arc<dyn Backend>> {
         Ok(Box::new(RiggedMemory(Rigged { inner, rig: Live::new(&self.rig) })))
     }
 
-    fn alloc_blocks(&self, place: Place) -> bool {
-        self.rig.allocs_block.is_set() || self.inner.alloc_blocks(place)
+    fn alloc_blocks(&self, place: Place, bytes: usize) -> bool {
+        self.rig.allocs_block.is_set() || self.inner.alloc_blocks(place, bytes)
     }
 
     fn build(&self, source: &Source) -> Result<Vec<(KernelInfo, Box<dyn Kernel>)>> {

@@ -76,7 +76,7 @@ pub trait Backend: Send + Sync {
     fn alloc(&self, place: Place, bytes: usize) -> Result<Box<dyn Memory>>;
 
     /// Whether [`alloc`](Self::alloc) may block.
-    fn alloc_blocks(&self, place: Place) -> bool;
+    fn alloc_blocks(&self, place: Place, bytes: usize) -> bool;
 
     /// Compiles the form of `source` that this device speaks. May block.
     fn build(&self, source: &Source) -> Result<Vec<(KernelInfo, Box<dyn Kernel>)>>;

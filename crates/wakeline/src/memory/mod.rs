@@ -198,7 +198,7 @@ impl Pool {
     fn fill_here(&self, block: &Block) -> Result<bool> {
         if block.memory.get().is_none()
             && may_call_driver()
-            && !self.backend.alloc_blocks(self.place)
+            && !self.backend.alloc_blocks(self.place, block.size)
         {
             match self.alloc(block.size) {
                 Ok(memory) => _ = block.memory.set(Ok(memory)),

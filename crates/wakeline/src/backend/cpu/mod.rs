@@ -86,7 +86,7 @@ impl Backend for Cpu {
         Ok(Box::new(Heap::new(bytes)?))
     }
 
-    fn alloc_blocks(&self, _: Place) -> bool {
+    fn alloc_blocks(&self, _: Place, _: usize) -> bool {
         false
     }
 

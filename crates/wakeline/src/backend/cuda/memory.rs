@@ -22,11 +22,13 @@ const SLACK: u64 = 64 << 20;
 /// With this many allocations unfinished, further ones are left to workers, and with twice as many
 /// those wait. Each takes two of the service stream's slots, of which there are about 1,000.
 const MOST_PENDING: u64 = 128;
+/// A pool takes milliseconds to grow by a GiB, so allocations from this size are left to workers.
+pub(super) const LARGE: usize = 16 << 20;
 
 pub(super) struct Pool {
     pool: sys::Pool,
-    /// Follows the last allocation that was not ready at once. The lock spans allocating and
-    /// recording, so that a later record always covers an earlier one.
+    /// Follows the last allocation that was not ready at once. All are on one stream, so a later
+    /// record covers an earlier one. The lock is never held while the pool grows.
     allocated: Mutex<sys::Event>,
     /// How often that has been recorded.
     records: AtomicU64,
@@ -86,12 +88,11 @@ impl Pool {
 
     fn alloc(&self, driver: &Bound, service: sys::Stream, bytes: usize) -> Result<Address> {
         self.catch_up(driver, service)?;
-        let allocated = self.allocated.lock();
         // SAFETY: the handles are this context's, and the memory has had no use when it is freed.
         unsafe {
             let address = fetch(|address| driver.pool_alloc(address, bytes, self.pool, service))?;
             if driver.stream_query(service).code != 0 {
-                let recorded = driver.event_record(*allocated, service).ok();
+                let recorded = driver.event_record(*self.allocated.lock(), service).ok();
                 recorded.inspect_err(|_| _ = driver.pool_free(address, service))?;
                 self.records.fetch_add(1, Release);
             }

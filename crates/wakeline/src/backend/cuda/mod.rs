@@ -57,10 +57,11 @@ impl Backend for Cuda {
         Ok(Box::new(memory::CudaMemory::new(self.0.clone(), place, bytes)?))
     }
 
-    fn alloc_blocks(&self, place: Place) -> bool {
+    fn alloc_blocks(&self, place: Place, bytes: usize) -> bool {
         // HIP's pool allocates within the call.
         place == Place::Host
             || self.0.api() == Api::Hip
+            || bytes >= memory::LARGE
             || self.0.pool.as_ref().is_none_or(memory::Pool::is_behind)
     }
 

@@ -140,7 +140,7 @@ impl Backend for Metal {
         Ok(Box::new(memory::MetalMemory::new(self.0.clone(), place, bytes)?))
     }
 
-    fn alloc_blocks(&self, _: Place) -> bool {
+    fn alloc_blocks(&self, _: Place, _: usize) -> bool {
         false
     }
 

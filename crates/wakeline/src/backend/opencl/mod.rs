@@ -119,7 +119,7 @@ impl Backend for OpenCl {
         Ok(Box::new(memory::ClMemory::new(self.0.clone(), place, bytes)?))
     }
 
-    fn alloc_blocks(&self, place: Place) -> bool {
+    fn alloc_blocks(&self, place: Place, _: usize) -> bool {
         place == Place::Host
     }
 

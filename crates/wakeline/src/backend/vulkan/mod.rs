@@ -131,7 +131,7 @@ impl Backend for Vulkan {
         Ok(Box::new(memory::Buffer::new(&self.0.gpu, place, bytes)?))
     }
 
-    fn alloc_blocks(&self, _: Place) -> bool {
+    fn alloc_blocks(&self, _: Place, _: usize) -> bool {
         // A new block takes the kernel milliseconds to clear or pin.
         true
     }
