@@ -153,10 +153,7 @@ fn complaints(api: Api, include: &Path, assertions: &str) -> Option<String> {
 
 /// The headers are in `below`, within the folder that `variable` names.
 fn check(api: Api, variable: &str, below: &str) {
-    let Some(root) = std::env::var_os(variable) else {
-        assert!(std::env::var_os("CI").is_none(), "{variable} must be set");
-        return eprintln!("skipped: {variable} does not say where the headers are");
-    };
+    let root = std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} must be set"));
     let include = PathBuf::from(root).join(below);
     if let Some(complaints) = complaints(api, &include, &assertions(api)) {
         panic!("{complaints}");
@@ -168,16 +165,19 @@ fn check(api: Api, variable: &str, below: &str) {
 }
 
 #[test]
+#[ignore = "needs the headers of CUDA 12, under WAKELINE_CUDA12"]
 fn the_table_matches_cuda_12() {
     check(Api::Cuda, "WAKELINE_CUDA12", "targets/x86_64-linux/include");
 }
 
 #[test]
+#[ignore = "needs the headers of CUDA 13, under WAKELINE_CUDA13"]
 fn the_table_matches_cuda_13() {
     check(Api::Cuda, "WAKELINE_CUDA13", "targets/x86_64-linux/include");
 }
 
 #[test]
+#[ignore = "needs the headers of HIP, under WAKELINE_HIP_HEADERS"]
 fn the_table_matches_hip() {
     check(Api::Hip, "WAKELINE_HIP_HEADERS", "include");
 }
