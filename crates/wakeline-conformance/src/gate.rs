@@ -53,6 +53,8 @@ impl Door {
 pub enum Latch {
     /// A door that one of the device's threads waits at.
     Door(Arc<Door>),
+    /// Only from [`Latch::hold_many`].
+    Word(Box<crate::cuda::Word>),
     /// The address of a user event.
     OpenCl(usize),
     #[cfg(target_os = "macos")]
@@ -126,15 +128,26 @@ impl Latch {
     pub fn hold_alone(stream: &Stream) -> Outcome<Self> {
         let info = stream.device().info();
         let shared = match info.backend {
-            "cuda" | "hip" => !info.name.starts_with("Simulated"),
             "opencl" => info.kind != DeviceKind::Cpu,
-            other => other == "vulkan",
+            other => matches!(other, "cuda" | "hip" | "vulkan"),
         };
         if shared { Ok(Self::Backlog(gate(stream)?)) } else { Self::hold(stream) }
     }
 
+    /// For a case that queues more than about 100 driver calls behind the latch. CUDA blocks the
+    /// caller at that many behind a host function, so there the device waits for a word instead.
+    pub fn hold_many(stream: &Stream) -> Outcome<Self> {
+        match stream.device().raw() {
+            RawDevice::Cuda { .. } | RawDevice::Hip { .. } => {
+                Ok(Self::Word(Box::new(crate::cuda::Word::hold(stream)?)))
+            }
+            _ => Self::hold(stream),
+        }
+    }
+
     pub fn open(self) {
         match self {
+            Self::Word(word) => word.open(),
             Self::Door(door) => door.open(),
             #[cfg(target_os = "macos")]
             Self::Metal(gate) => gate.open(),

@@ -9,9 +9,10 @@ use std::io::{Write, stderr};
 pub const BREACH: i32 = 86;
 
 /// The threads that wakeline sets aside for calls that block.
-const WORKERS: [&str; 6] = [
+const WORKERS: [&str; 7] = [
     "wakeline-alloc",
     "wakeline-chore",
+    "wakeline-free",
     "wakeline-work",
     "wakeline-run",
     "wakeline-open",

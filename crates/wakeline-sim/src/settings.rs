@@ -46,6 +46,8 @@ pub struct Settings {
     pub cuda: i32,
     pub rocm: i32,
     pub depth: u64,
+    /// How many hardware queues a context has, if not the API's usual number.
+    pub queues: Option<usize>,
     pub writes: Writes,
     pub pools: bool,
     pub pool_delay: Duration,
@@ -54,6 +56,8 @@ pub struct Settings {
     pub pageable: bool,
     pub silent: bool,
     pub exiting: bool,
+    /// A graph capture begins on the next stream that is given work.
+    pub capture: bool,
     pub failures: Vec<Planted<Mishap>>,
     pub fault: Option<Planted<Code>>,
 }
@@ -64,6 +68,7 @@ impl Default for Settings {
             cuda: 12090,
             rocm: 6,
             depth: 1000,
+            queues: None,
             writes: Writes::Work,
             pools: true,
             pool_delay: Duration::ZERO,
@@ -72,6 +77,7 @@ impl Default for Settings {
             pageable: false,
             silent: false,
             exiting: false,
+            capture: false,
             failures: Vec::new(),
             fault: None,
         }
@@ -98,6 +104,8 @@ impl Settings {
             }
             ("rocm", _) => self.rocm = number(value).filter(|major| (5..=7).contains(major))?,
             ("depth", _) => self.depth = number(value).filter(|depth| *depth > 0)?,
+            ("queues", _) => self.queues = Some(number(value).filter(|queues| *queues > 0)?),
+            ("capture", _) => self.capture = switch(value)?,
             ("writes", ["on"]) => self.writes = Writes::Work,
             ("writes", ["off"]) => self.writes = Writes::Absent,
             ("writes", ["refused"]) => self.writes = Writes::Refused,

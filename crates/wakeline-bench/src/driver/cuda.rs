@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::*};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, Ordering::*};
 
 use anyhow::{Context, Result};
 use wakeline::backend::cuda::function;
@@ -182,9 +182,17 @@ impl Ticket for Flagged {
     }
 }
 
+/// The stream waits for a word, as only about 100 calls fit behind a host function.
 pub fn hold(lab: &Lab) -> Result<Release> {
-    let ((stream, _), (sender, released)) = (Stream::of(lab)?, std::sync::mpsc::channel::<()>());
-    // SAFETY: the stream is valid, and the function calls no driver.
-    unsafe { stream.driver().call_on_host(stream.raw, Box::new(move || _ = released.recv())) }?;
-    Ok(Box::new(|| drop(sender)))
+    let (stream, _) = Stream::of(lab)?;
+    let (driver, api) = (stream.driver(), stream.scope.api());
+    // SAFETY: the stream is valid. The word is mapped, aligned and never freed.
+    unsafe {
+        let host = fetch(|host| driver.host_alloc(host, 4, sys::HOST_MAPPED.flag(api)))?;
+        let device = fetch(|device| driver.host_address(device, host, 0))?;
+        host.cast::<u32>().write(0);
+        let word: &'static AtomicU32 = AtomicU32::from_ptr(host.cast());
+        driver.wait_for_word(stream.raw, device, 1)?;
+        Ok(Box::new(|| word.store(1, Ordering::Release)))
+    }
 }

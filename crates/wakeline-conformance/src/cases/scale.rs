@@ -72,7 +72,7 @@ fn many_streams_share_a_buffer(cx: &Context) -> Outcome {
 fn many_streams_wait_for_one(cx: &Context) -> Outcome {
     compare(cx, 25, |stream, _, count| {
         let (followers, mut x) = (siblings(stream, count)?, block_on(stream.device().alloc(1))?);
-        let latch = Latch::hold(stream)?;
+        let latch = Latch::hold_many(stream)?;
         for (number, follower) in (0u32..).zip(&followers) {
             stream.fill(&mut x, number)?;
             follower.wait_for(&stream.record())?;

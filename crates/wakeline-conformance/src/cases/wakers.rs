@@ -134,7 +134,7 @@ fn a_destructor_may_panic_or_queue_work(cx: &Context) -> Outcome {
 fn slow_wakers_are_kept_off_the_drivers_thread(cx: &Context) -> Outcome {
     const KERNELS: usize = 1000;
     let (device, stream, _) = blocking(cx)?;
-    let (kernels, latch) = (Kernels::build(&device)?, Latch::hold(&stream)?);
+    let (kernels, latch) = (Kernels::build(&device)?, Latch::hold_many(&stream)?);
     let (woken, in_the_way) = (Count::default(), Count::default());
     let (count, count_in_the_way) = (woken.adder(), in_the_way.adder());
     let slow = waker(move || {

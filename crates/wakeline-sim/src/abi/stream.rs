@@ -36,6 +36,12 @@ exports! { call;
     fn cuStreamWriteValue64_v2 | hipStreamWriteValue64(stream: Handle, word: usize, value: u64, flags: u32) {
         call.write(stream, word, value, flags)
     }
+    fn cuStreamWaitValue32_v2(stream: Handle, word: usize, value: u32, flags: u32) {
+        call.wait_value(stream, word, value, flags)
+    }
+    fn hipStreamWaitValue32(stream: Handle, word: usize, value: u32, flags: u32, mask: u32) {
+        valid(mask == u32::MAX).and_then(|()| call.wait_value(stream, word, value, flags))
+    }
     fn cuLaunchHostFunc | hipLaunchHostFunc(stream: Handle, function: Option<HostFunction>, data: *mut c_void) {
         call.enqueue(stream, Work::HostFunction(function.ok_or(INVALID_VALUE)?, data.expose_provenance()))
     }

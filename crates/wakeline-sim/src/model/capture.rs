@@ -3,11 +3,12 @@
 use std::cell::Cell;
 
 use super::stream::Kind;
-use super::{Call, Handle, ILLEGAL_STATE, Result, World, stale, valid};
+use super::{Api, Call, Handle, ILLEGAL_STATE, Result, World, stale, valid};
 
 const GLOBAL: u32 = 0;
-const RELAXED: u32 = 2;
+pub const RELAXED: u32 = 2;
 const CAPTURE_UNSUPPORTED: i32 = 900;
+const CAPTURE_INVALIDATED: i32 = 901;
 
 thread_local! {
     static MODE: Cell<u32> = const { Cell::new(GLOBAL) };
@@ -16,6 +17,9 @@ thread_local! {
 pub struct Capture {
     mode: u32,
     thread: libc::pid_t,
+    is_spoilt: bool,
+    /// The allocations that the captured work names.
+    pub(super) bases: Vec<usize>,
 }
 
 fn this_thread() -> libc::pid_t {
@@ -42,6 +46,19 @@ impl World {
 }
 
 impl Call {
+    /// As [`spoils_captures`](World::spoils_captures), for a query of an event or a wait for one.
+    /// Early ROCm 7 refuses those beside a global capture even in relaxed mode, and spoils it.
+    pub(super) fn event_spoils_captures(&mut self) -> Result {
+        self.spoils_captures();
+        let mut result = Ok(());
+        if self.api == Api::Hip && self.settings.rocm == 7 {
+            for capture in self.captures.values_mut().filter(|capture| capture.mode == GLOBAL) {
+                (capture.is_spoilt, result) = (true, Err(CAPTURE_UNSUPPORTED));
+            }
+        }
+        result
+    }
+
     pub fn exchange_capture_mode(&self, mode: u32) -> Result<u32> {
         valid(mode <= RELAXED).map(|()| MODE.replace(mode))
     }
@@ -58,7 +75,10 @@ impl Call {
         } else if self.captures.contains_key(&stream) {
             return Err(ILLEGAL_STATE);
         }
-        self.captures.insert(stream, Capture { mode, thread: this_thread() });
+        self.captures.insert(
+            stream,
+            Capture { mode, thread: this_thread(), is_spoilt: false, bases: Vec::new() },
+        );
         Ok(())
     }
 
@@ -67,12 +87,15 @@ impl Call {
         let capture = self.captures.remove(&stream).ok_or(ILLEGAL_STATE)?;
         let may_end = capture.mode == RELAXED || capture.thread == this_thread();
         require!(may_end, "a graph capture must end on the thread that began it");
+        if capture.is_spoilt {
+            return Err(CAPTURE_INVALIDATED);
+        }
         let graph = self.new_handle();
-        self.graphs.insert(graph);
+        self.graphs.insert(graph, capture.bases);
         Ok(graph)
     }
 
     pub fn destroy_graph(&mut self, graph: Handle) {
-        self.graphs.take(&graph).unwrap_or_else(|| stale("graph", graph));
+        self.graphs.remove(&graph).unwrap_or_else(|| stale("graph", graph));
     }
 }

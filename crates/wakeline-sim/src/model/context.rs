@@ -5,6 +5,7 @@
 use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
 
+use super::hold::HardwareQueues;
 use super::order::Clock;
 use super::{Api, Call, Code, Handle, INVALID_CONTEXT, NOT_READY, Result, World, stale, valid};
 
@@ -26,6 +27,9 @@ pub struct Context {
     pub flags: u32,
     /// Its copies, fills, kernels and host functions.
     pub work: Clock,
+    pub queues: HardwareQueues,
+    /// A call waits for the device, and holds the lock that other calls need.
+    pub is_locked: bool,
     holders: usize,
     fault: Option<Code>,
     /// Whether calls return the fault. A silent one waits for a query to find it.
@@ -34,7 +38,18 @@ pub struct Context {
 
 impl Context {
     fn new(api: Api, device: usize, flags: u32, holders: usize) -> Self {
-        Self { api, device, flags, work: Clock::default(), holders, fault: None, found: false }
+        let (work, queues) = Default::default();
+        Self {
+            api,
+            device,
+            flags,
+            work,
+            queues,
+            is_locked: false,
+            holders,
+            fault: None,
+            found: false,
+        }
     }
 
     pub fn is_held(&self) -> bool {

@@ -98,7 +98,7 @@ impl Call {
     pub fn query_event(&mut self, handle: Handle) -> Result {
         self.lock_event(handle);
         let event = self.recorded(handle);
-        self.spoils_captures();
+        self.event_spoils_captures()?;
         self.query(event.context, &event.work)
     }
 
@@ -106,6 +106,7 @@ impl Call {
         self.require_own_event(handle);
         self.healthy()?;
         let event = self.recorded(handle);
+        self.event_spoils_captures()?;
         let sleeps = match self.api {
             Api::Cuda => event.flags & BLOCKING_SYNC != 0,
             // Some versions compare all the flags, so that adding one loses the blocking wait.

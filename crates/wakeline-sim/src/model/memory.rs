@@ -12,6 +12,8 @@ const FIRST_ADDRESS: usize = 0x0de0_0000_0000_0000;
 const ALIGNMENT: usize = 256;
 /// What new memory holds.
 const GARBAGE: u8 = 0xa5;
+/// A pool takes long to grow by this much.
+const LARGE: usize = 16 << 20;
 const MAPPED: u32 = 2;
 const HIP_NON_COHERENT: u32 = 0x8000_0000;
 
@@ -148,6 +150,9 @@ impl Call {
         stream: Handle,
     ) -> Result<usize> {
         self.require_pools()?;
+        if len >= LARGE {
+            self.blocks("a pool takes milliseconds to grow");
+        }
         pool.inspect(|pool| self.require_own_pool(*pool));
         let stream = self.stream_with_room(stream)?;
         let address = self.add_allocation(len, None)?;
@@ -164,6 +169,8 @@ impl Call {
         };
         require!(memory.pinned.is_some() == is_pinned, "the wrong free for a {}", memory.kind());
         self.require_current(memory.kind(), memory.context);
+        let is_in_graph = self.graphs.values().any(|bases| bases.contains(&address));
+        require!(!is_in_graph, "a {} is freed while a graph names it", memory.kind());
         self.spoils_captures();
         memory
     }
@@ -180,6 +187,7 @@ impl Call {
             "a {} is freed while queued work may use it",
             memory.kind()
         );
+        self.wait_for_device();
         Ok(())
     }
 
@@ -225,6 +233,9 @@ impl Call {
     /// Submits work that uses the allocations at `bases`.
     pub(super) fn submit_using(&mut self, stream: Handle, work: Work, bases: &[usize]) -> Clock {
         let (before, done) = (self.before(stream), self.submit(stream, work, &Clock::default()));
+        if let Some(capture) = self.captures.get_mut(&stream) {
+            capture.bases.extend(bases);
+        }
         for base in bases {
             if let Some(memory) = self.allocations.get_mut(base) {
                 let exists = before.follows(&memory.birth);

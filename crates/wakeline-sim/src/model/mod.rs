@@ -7,6 +7,7 @@ mod capture;
 mod context;
 pub mod device;
 mod event;
+mod hold;
 mod memory;
 mod module;
 mod order;
@@ -14,7 +15,7 @@ mod stream;
 mod transfer;
 mod worker;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::ops::{Deref, DerefMut};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -66,8 +67,11 @@ pub struct World {
     pub settings: Settings,
     pub calls: HashMap<&'static str, u64>,
     pub programs: HashMap<Handle, Program>,
-    pub graphs: HashSet<Handle>,
     pub initialized: bool,
+    /// The library's exit handler has run.
+    torn_down: bool,
+    /// The allocations that each graph names.
+    graphs: HashMap<Handle, Vec<usize>>,
     handles: usize,
     addresses: usize,
     contexts: HashMap<Handle, context::Context>,
@@ -83,7 +87,7 @@ pub struct World {
     abandoned: Vec<&'static str>,
 }
 
-/// Notified when work completes or fails, and at exit.
+/// Notified when work completes or fails, a context's lock is let go, or a setting changes.
 static PROGRESS: Condvar = Condvar::new();
 static FORKED: AtomicBool = AtomicBool::new(false);
 
@@ -91,7 +95,7 @@ pub fn lock() -> MutexGuard<'static, World> {
     static WORLD: LazyLock<Mutex<World>> = LazyLock::new(|| {
         extern "C" fn exiting() {
             if !FORKED.load(Relaxed) {
-                lock().set("exiting=on");
+                lock().torn_down = true;
             }
         }
         extern "C" fn forked() {
@@ -124,7 +128,7 @@ impl World {
         (self.children(|_| true).into_iter())
             .chain(contexts.map(|_| "context"))
             .chain(self.programs.keys().map(|_| "program"))
-            .chain(self.graphs.iter().map(|_| "graph"))
+            .chain(self.graphs.keys().map(|_| "graph"))
             .chain(self.abandoned.iter().copied())
             .collect()
     }
@@ -163,7 +167,14 @@ impl Call {
         let api = if name.starts_with("hip") { Api::Hip } else { Api::Cuda };
         let mut call = Self { api, world: lock() };
         let is_driver = !name.contains("rtc");
-        let result = match call.count(name) {
+        let mishap = call.count(name);
+        if is_driver {
+            call.pass_context_lock(name);
+            if call.torn_down {
+                rules::crash("the driver is called while the process exits");
+            }
+        }
+        let result = match mishap {
             None if is_driver && call.settings.exiting => Err(DEINITIALIZED),
             None => body(&mut call),
             Some(Mishap::Hang) => loop {

@@ -40,6 +40,7 @@ impl Call {
         let (context, ordinal) = (self.healthy()?, self.context().device);
         self.spoils_captures();
         valid(!start.is_null())?;
+        self.wait_for_device();
         // SAFETY: the caller's promise.
         let bytes = unsafe { image::extent(start) };
         let entries = image::entries(bytes, self.api, ordinal, self.settings.cuda);
@@ -73,6 +74,7 @@ impl Call {
         self.forget_unloaded_functions();
         self.healthy()?;
         require!(is_idle, "the module is unloaded while queued work may use it");
+        self.wait_for_device();
         Ok(())
     }
 
@@ -106,7 +108,10 @@ impl Call {
     pub fn load_function(&mut self, handle: Handle) -> Result {
         self.blocks("it loads code");
         self.spoils_captures();
-        self.function(handle).map(|function| function.loaded = true)
+        if !std::mem::replace(&mut self.function(handle)?.loaded, true) {
+            self.wait_for_device();
+        }
+        Ok(())
     }
 
     /// # Safety

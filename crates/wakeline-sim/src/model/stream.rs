@@ -7,12 +7,15 @@ use std::thread;
 
 use parking_lot::{Condvar, MutexGuard};
 
+use super::capture::RELAXED;
 use super::order::{Clock, Point, Progress};
 use super::worker::{self, Operation, Work};
 use super::{Call, Code, DEINITIALIZED, Handle, PROGRESS, Result, World, stale, valid};
 
 const NON_BLOCKING: u32 = 1;
 const PER_THREAD: Handle = 2;
+/// How many calls a stream takes behind an unfinished host function.
+const BEHIND_HOST_FUNCTION: u64 = 114;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -28,6 +31,10 @@ pub struct Stream {
     pub flags: u32,
     pub priority: i32,
     pub(super) kind: Kind,
+    /// Chooses its hardware queue.
+    pub(super) number: usize,
+    /// The places of its host functions, of which the first ones may have finished.
+    host_functions: VecDeque<u64>,
     /// All that has been queued on it, and all that this waits for.
     pub(super) tail: Clock,
     pub(super) last: Point,
@@ -45,6 +52,15 @@ impl Stream {
 
     fn pending(&self) -> u64 {
         self.last.count - self.last.stream.done.load(SeqCst)
+    }
+
+    /// Its oldest unfinished host function, if no more calls fit behind that.
+    fn crowded_host_function(&mut self) -> Option<Point> {
+        let done = self.last.stream.done.load(SeqCst);
+        self.host_functions.retain(|count| *count > done);
+        let count = *self.host_functions.front()?;
+        (self.last.count - count >= BEHIND_HOST_FUNCTION)
+            .then(|| Point { count, ..self.last.clone() })
     }
 
     /// Whether its work waits for that of `other` with no event.
@@ -77,6 +93,8 @@ impl World {
             flags,
             priority,
             kind,
+            number: self.context_mut(context).queues.admit(priority),
+            host_functions: VecDeque::new(),
             tail: Clock::default(),
             last: Point { stream: Arc::new(Progress::default()), count: 0 },
             queue: VecDeque::new(),
@@ -139,6 +157,15 @@ impl Call {
     /// Waits until the stream's launch queue has a free slot.
     pub fn stream_with_room(&mut self, handle: Handle) -> Result<Handle> {
         let handle = self.stream(handle)?;
+        if std::mem::take(&mut self.settings.capture) {
+            self.begin_capture(handle, RELAXED)?;
+        }
+        if let Some(function) = self.stream_mut(handle).crowded_host_function() {
+            self.blocks("the queue behind a host function is full");
+            let mut work = Clock::default();
+            work.add(&function);
+            self.wait_with_context_lock(&work);
+        }
         loop {
             let (depth, stream) = (self.settings.depth, self.stream_mut(handle));
             if stream.pending() < depth {
@@ -177,7 +204,13 @@ impl Call {
         stream.tail = before.clone();
         stream.tail.add(&stream.last);
         let (context, tail, is_work) = (stream.context, stream.tail.clone(), work.is_work());
-        stream.queue.push_back(Operation { before, work });
+        if work.is_host_function() {
+            stream.host_functions.push_back(stream.last.count);
+        }
+        let waits = work.is_host_function() || matches!(work, Work::Wait(..)) || !after.is_done();
+        let behind = self.enter_hardware_queue(handle, waits);
+        let stream = self.stream_mut(handle);
+        stream.queue.push_back(Operation { before, behind, work });
         stream.bell.notify_one();
         if !std::mem::replace(&mut stream.has_thread, true) {
             worker::start(handle);

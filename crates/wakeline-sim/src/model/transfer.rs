@@ -1,4 +1,4 @@
-//! Copies, fills and stream writes.
+//! Copies, fills, and stream writes and waits.
 
 use std::ptr;
 
@@ -138,6 +138,18 @@ impl Call {
             };
             self.submit_using(stream, Work::Transfer(Box::new(fill)), &[base]);
         }
+        Ok(())
+    }
+
+    /// Only the comparison "at least" is simulated, which is flag 0 of both APIs.
+    pub fn wait_value(&mut self, stream: Handle, address: usize, value: u32, flags: u32) -> Result {
+        let (stream, context) = (self.stream_with_room(stream)?, self.current());
+        valid(flags == 0)?;
+        let word = self.reach(address, context);
+        word.require_room(4, 4);
+        self.require_coherent(&word);
+        let base = word.base;
+        self.submit_using(stream, Work::Wait(word, value), &[base]);
         Ok(())
     }
 

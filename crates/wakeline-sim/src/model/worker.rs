@@ -1,22 +1,27 @@
 //! The thread that runs one stream's work.
 
 use std::ffi::c_void;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Release, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
 use parking_lot::MutexGuard;
 
-use super::order::Clock;
+use super::order::{Clock, Point};
 use super::stream::Kind;
 use super::{Api, Code, Handle, PROGRESS, Region, World, lock};
 use crate::code::twins::Launch;
 use crate::rules::{DOING, IN_HOST_FUNCTION};
 
+/// How often a stream looks at a word that it waits for.
+const POLL: Duration = Duration::from_millis(1);
+
 pub struct Operation {
     pub before: Clock,
+    /// A wait that is ahead of it in its hardware queue. This gives no order that a program may use.
+    pub behind: Option<Point>,
     pub work: Work,
 }
 
@@ -26,6 +31,8 @@ pub enum Work {
     Delay(Duration),
     Stamp(Arc<OnceLock<Instant>>),
     Write(Region, u64),
+    /// Holds the stream until the word has reached the value.
+    Wait(Region, u32),
     /// A copy or a fill.
     Transfer(Box<dyn FnOnce() + Send>),
     Kernel(Launch),
@@ -40,14 +47,24 @@ impl Work {
         matches!(self, Self::Transfer(_) | Self::Kernel(_))
     }
 
+    pub(super) fn is_host_function(&self) -> bool {
+        matches!(self, Self::HostFunction(..) | Self::Callback(..))
+    }
+
+    fn is_held(&self) -> bool {
+        let Self::Wait(word, value) = self else { return false };
+        // SAFETY: the region holds the word, which was checked to be aligned.
+        unsafe { AtomicU32::from_ptr(word.start().cast()) }.load(Acquire) < *value
+    }
+
     fn tells_the_host(&self) -> bool {
-        matches!(self, Self::Write(..) | Self::HostFunction(..) | Self::Callback(..))
+        matches!(self, Self::Write(..)) || self.is_host_function()
     }
 
     fn run(self) {
         IN_HOST_FUNCTION.set(true);
         match self {
-            Self::Nothing => (),
+            Self::Nothing | Self::Wait(..) => (),
             Self::Delay(time) => thread::sleep(time),
             Self::Stamp(time) => _ = time.set(Instant::now()),
             Self::Write(word, value) => {
@@ -89,12 +106,17 @@ fn step(world: &mut MutexGuard<'static, World>, handle: Handle) -> Option<()> {
         }
         return Some(());
     };
-    if !stream.halted && !next.before.is_done() {
+    let is_due = next.before.is_done() && next.behind.iter().all(Point::is_done);
+    if !stream.halted && !is_due {
         PROGRESS.wait(world);
         return Some(());
     }
+    if !stream.halted && next.work.is_held() {
+        stream.bell.clone().wait_for(world, POLL);
+        return Some(());
+    }
     let (context, progress) = (stream.context, stream.last.stream.clone());
-    let Operation { before, work } = stream.queue.pop_front()?;
+    let Operation { before, work, .. } = stream.queue.pop_front()?;
     if stream.halted {
         if matches!(work, Work::Callback(..)) && progress.error.load(SeqCst) != 0 {
             MutexGuard::unlocked(world, || work.run());

@@ -1,8 +1,9 @@
-//! Keeps the driver's compiler from running while the process exits.
+//! Keeps the driver and its compiler from running while the process exits.
 //!
 //! `exit` destroys the statics of every library, and stops no thread. A driver that is in LLVM then
-//! crashes: in our build or release, or on its own thread for a kernel's first launch. So an exit
-//! handler refuses more of those, and waits a bounded time for the ones under way.
+//! crashes: in our build or release, or on its own thread for a kernel's first launch. CUDA and HIP
+//! can crash in any call. So an exit handler refuses more of those, and waits a bounded time for
+//! the ones under way.
 //!
 //! Handlers run newest first, and LLVM registers destructors as it goes. Ours is therefore
 //! registered again after each build and, where that can be arranged, as the exit begins.
@@ -63,6 +64,12 @@ impl Busy {
     pub fn briefly() -> Self {
         CALLING.fetch_add(1, SeqCst);
         Self(&CALLING)
+    }
+
+    /// As [`briefly`](Self::briefly), unless it is too late.
+    #[inline]
+    pub fn call() -> Result<Self> {
+        Some(Self::briefly()).filter(|_| !has_begun()).ok_or_else(too_late)
     }
 
     pub fn enter() -> Result<Self> {

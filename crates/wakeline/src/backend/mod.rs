@@ -114,7 +114,8 @@ pub trait Backend: Send + Sync {
         Err(Error::new(ErrorKind::Unsupported, "only Vulkan has timeline semaphores"))
     }
 
-    /// Gives the first error that the release of an object has met.
+    /// Finishes any releases that the back end has put off, and gives the first error that the
+    /// release of an object has met. May block.
     fn check_releases(&self) -> Result<()> {
         Ok(())
     }

@@ -235,6 +235,7 @@ impl Pool {
                 self.rival().inspect(|rival| rival.empty());
                 // What has been evicted may not have been freed yet.
                 self.chores.settle();
+                _ = self.backend.check_releases();
                 self.alloc(block.size)
             })
         });

@@ -7,7 +7,7 @@ use std::{ptr, thread};
 use libloading::Library;
 
 use super::harness::{Tests, eventually, is_asleep};
-use super::raw::{Api, NOT_READY, calls, foreign, out, set};
+use super::raw::{Api, NOT_READY, calls, foreign, out, set, signal};
 
 pub fn add(tests: &mut Tests) {
     for api in Api::BOTH {
@@ -18,6 +18,8 @@ pub fn add(tests: &mut Tests) {
             .on(" ROCm = 7,\r\nSilent=ON ");
         tests.add_for(api, "setting::writes", writes);
         tests.add_for(api, "setting::pools", pools);
+        tests.add_for(api, "setting::queues", streams_share_hardware_queues).on("queues=2");
+        tests.add_for(api, "rule::a_free_holds_up_other_calls", a_free_holds_up_other_calls);
         tests.add_for(api, "setting::waits_sleep_or_spin", waits_sleep_or_spin);
         tests
             .add_for(api, "setting::a_full_queue_holds_a_worker", a_full_queue_holds_a_worker)
@@ -28,7 +30,7 @@ pub fn add(tests: &mut Tests) {
         .add("setting::a_call_crashes", || _ = (call!(cuInit(0)), call!(hipInit(0))))
         .on("crash=cuInit@2 crash=hipInit")
         .crashes("hipInit on thread");
-    tests.add("cuda::setting::exit_deinitializes", exit_deinitializes);
+    tests.add("cuda::rule::a_call_at_exit", a_call_at_exit).crashes("while the process exits");
     tests.add("setting::old_drivers_lack_symbols", old_drivers_lack_symbols).on("cuda=12.0 rocm=5");
 }
 
@@ -57,9 +59,10 @@ fn load(word: usize) -> u64 {
 fn fault(api: Api, silent: bool) {
     api.enter(0);
     let (stream, word) = (api.stream(), api.pinned(8));
+    let (_, bump) = api.build(c"__global__ void bump(unsigned n, unsigned *y) {}", c"_Z4bumpv");
     let latch = api.hold(stream);
     set("fault=1:700");
-    api.bump(1, api.alloc(4), stream);
+    api.launch(bump, 1, api.alloc(4), stream);
     ok!(api, cuStreamWriteValue64_v2 | hipStreamWriteValue64(stream, word, 1, 0));
     let (event, awaited) = (api.record(stream), api.record(stream));
     let waiter = thread::spawn(move || {
@@ -146,9 +149,45 @@ fn waits_sleep_or_spin(api: Api) {
     waiter.unwrap().join().unwrap();
 }
 
-fn exit_deinitializes() {
+fn a_free_holds_up_other_calls(api: Api) {
+    api.enter(0);
+    let (stream, word, memory) = (api.stream(), api.pinned(4), api.alloc(4));
+    let context = if api == Api::Cuda { out(|it| ok!(cuCtxGetCurrent(it))) } else { 0 };
+    api.wait_for_word(stream, word);
+    let start = |name: &str, function, call: Box<dyn FnOnce() + Send>| {
+        let thread = thread::Builder::new().name(name.into()).spawn(move || {
+            if api == Api::Cuda {
+                ok!(cuCtxSetCurrent(context));
+            }
+            foreign(call)
+        });
+        eventually("it calls", || calls(function) > 0);
+        eventually("it is blocked", || (0..50).all(|_| is_asleep(name) == Some(true)));
+        thread.unwrap()
+    };
+    let free = Box::new(move || ok!(api, cuMemFree_v2 | hipFree(memory)));
+    let free = start("free", api.name("cuMemFree_v2", "hipFree"), free);
+    let record = Box::new(move || _ = api.record(stream));
+    let other = start("other", api.name("cuEventCreate", "hipEventCreateWithFlags"), record);
+    assert!(!free.is_finished() && !other.is_finished());
+    signal(word);
+    free.join().and(other.join()).unwrap();
+}
+
+fn streams_share_hardware_queues(api: Api) {
+    api.enter(0);
+    let (streams, word) = ([(); 3].map(|()| api.stream()), api.pinned(4));
+    api.wait_for_word(streams[0], word);
+    let behind = api.record(streams[2]);
+    (0..20).for_each(|_| (api.record(streams[1]), api.synchronize(streams[1])).1);
+    assert_eq!(call!(api, cuEventQuery | hipEventQuery(behind)), NOT_READY);
+    signal(word);
+    api.synchronize(streams[2]);
+}
+
+fn a_call_at_exit() {
     extern "C" fn late() {
-        assert_eq!(call!(cuInit(0)), 4);
+        call!(cuInit(0));
     }
     // SAFETY: the handler is part of the executable. It runs after those registered later.
     assert_eq!(unsafe { libc::atexit(late) }, 0);

@@ -4,13 +4,16 @@
 use std::sync::Arc;
 
 use cudarc::driver::sys::{CUdevice_attribute, CUevent_flags};
-use cudarc::driver::{CudaContext, CudaSlice, CudaStream, LaunchConfig, PushKernelArg};
+use cudarc::driver::{
+    CudaContext, CudaFunction, CudaSlice, CudaStream, LaunchConfig, PushKernelArg,
+};
+use wakeline::ErrorKind::InvalidInput;
 use wakeline::{Stream, block_on};
 use wakeline_sim::Setup;
 
-use super::harness::Tests;
-use super::raw::{Api, foreign};
-use super::support::{BUMP, Bench, leaves};
+use super::harness::{Tests, eventually};
+use super::raw::{Api, calls, foreign, live, out, set};
+use super::support::{BUMP, Bench, fails, leaves};
 use super::vendors;
 
 pub fn add(tests: &mut Tests) {
@@ -22,18 +25,22 @@ pub fn add(tests: &mut Tests) {
     tests.add("cudarc::alone_with_real_ptx", alone).with(real);
     tests.add("cudarc::pitched_copies", pitched_copies).on(settings);
     tests.add("cudarc::its_streams_can_be_awaited", its_streams_can_be_awaited);
+    tests.add("cudarc::a_capture_takes_nothing_of_a_record", a_capture_takes_nothing_of_a_record);
+    tests.add("cudarc::a_captured_buffer_is_never_reused", a_captured_buffer_is_never_reused);
 }
 
-/// Gives what must live until the launch is done.
-fn bump(stream: &Arc<CudaStream>, y: &mut CudaSlice<u32>) -> impl Sized + use<> {
-    let module = stream.context().load_module(cudarc::nvrtc::compile_ptx(BUMP).unwrap()).unwrap();
-    let (function, n) = (module.load_function("bump").unwrap(), y.len() as u32);
+fn load(context: &Arc<CudaContext>) -> CudaFunction {
+    let module = context.load_module(cudarc::nvrtc::compile_ptx(BUMP).unwrap()).unwrap();
+    module.load_function("bump").unwrap()
+}
+
+fn bump(stream: &Arc<CudaStream>, function: &CudaFunction, y: &mut CudaSlice<u32>) {
+    let n = y.len() as u32;
     // SAFETY: the types match, and the kernel stays within `y`.
     unsafe {
-        stream.launch_builder(&function).arg(&n).arg(y).launch(LaunchConfig::for_num_elems(n))
+        stream.launch_builder(function).arg(&n).arg(y).launch(LaunchConfig::for_num_elems(n))
     }
     .unwrap();
-    module
 }
 
 fn alone() {
@@ -47,10 +54,11 @@ fn alone() {
     assert_eq!(second.clone_dtoh(&y).unwrap(), [0; 3]);
     let start = timed();
     second.memcpy_dtod(&x, &mut y).unwrap();
-    let module = bump(&second, &mut y);
+    let function = load(&context);
+    bump(&second, &function, &mut y);
     assert!(start.elapsed_ms(&timed()).unwrap() > 0.0);
     assert_eq!(first.clone_dtoh(&y).unwrap(), [2, 3, 4]);
-    drop((x, y, module, start));
+    drop((x, y, function, start));
     drop((first, second, context));
     leaves("");
 }
@@ -93,20 +101,52 @@ fn pitched_copies() {
 fn its_streams_can_be_awaited() {
     let context = foreign(|| CudaContext::new(1)).unwrap();
     for theirs in [context.default_stream(), foreign(|| context.new_stream()).unwrap()] {
-        let ours = Stream::from_cudarc(&theirs).unwrap();
+        let (ours, function) = (Stream::from_cudarc(&theirs).unwrap(), foreign(|| load(&context)));
         let latch = Api::Cuda.hold(theirs.cu_stream().addr());
         let mut y = foreign(|| theirs.clone_htod(&[5])).unwrap();
-        let module = foreign(|| bump(&theirs, &mut y));
+        foreign(|| bump(&theirs, &function, &mut y));
         let event = ours.record();
         assert!(!event.is_complete().unwrap());
         drop(latch);
         block_on(event).unwrap();
         // A breach, unless the await has shown the launch to be done.
-        foreign(|| drop(module));
+        foreign(|| drop(function));
         assert_eq!(foreign(|| theirs.clone_dtoh(&y)).unwrap(), [6]);
         Bench::on(ours.device().clone()).unwrap().works();
+        drop(ours);
+        // Its frees would wait for the next latch, of which wakeline knows nothing.
+        eventually("the device is released", || !live().contains("pinned"));
         foreign(|| drop((y, theirs)));
     }
     foreign(|| drop(context));
     leaves("");
+}
+
+/// Runs `call` while a capture begins just after wakeline has looked for one. The graph stays.
+fn overtaken_by_a_capture(theirs: &CudaStream, call: impl FnOnce() -> wakeline::Result<()>) {
+    set("capture=on");
+    fails(call(), InvalidInput, &["capturing"]);
+    out(|graph| ok!(cuStreamEndCapture(theirs.cu_stream().addr(), graph)));
+}
+
+fn a_capture_takes_nothing_of_a_record() {
+    let theirs = foreign(|| CudaContext::new(0)?.new_stream()).unwrap();
+    let (before, ours) = (live(), Stream::from_cudarc(&theirs).unwrap());
+    overtaken_by_a_capture(&theirs, || block_on(ours.record()));
+    drop(ours);
+    // To free a word that the graph names would be a breach.
+    leaves(&format!("{before}, graph"));
+    foreign(|| drop(theirs));
+}
+
+fn a_captured_buffer_is_never_reused() {
+    let theirs = foreign(|| CudaContext::new(0)?.new_stream()).unwrap();
+    let ours = Stream::from_cudarc(&theirs).unwrap();
+    let (device, mut y) = (ours.device().clone(), ours.zeros::<u8>(4096).unwrap());
+    block_on(ours.record()).unwrap();
+    overtaken_by_a_capture(&theirs, || ours.fill(&mut y, 1).and_then(|()| block_on(ours.record())));
+    drop((y, ours));
+    fails(block_on(device.clone().close()), InvalidInput, &["capturing"]);
+    assert_eq!((device.memory().in_use, calls("cuMemFreeAsync")), (4096, 0));
+    foreign(|| drop(theirs));
 }

@@ -8,10 +8,12 @@ mod injection;
 mod interop;
 mod loading;
 mod rules;
+mod stalls;
 mod streams;
 mod suite;
 mod support;
 mod sweep;
+mod ticks;
 mod vendors;
 
 use std::process::ExitCode;
@@ -28,6 +30,8 @@ pub fn main() -> ExitCode {
         vendors::add,
         contexts::add,
         streams::add,
+        stalls::add,
+        ticks::add,
         faults::add,
         sweep::add,
         interop::add,

@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, CString, c_void};
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU32, Ordering::Release};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::{fmt, ptr};
 
@@ -87,6 +88,12 @@ pub struct Latch {
     _open: Sender<()>,
 }
 
+/// Opens the waits that [`Api::wait_for_word`] has queued.
+pub fn signal(word: usize) {
+    // SAFETY: it is live pinned memory.
+    unsafe { AtomicU32::from_ptr(ptr::with_exposed_provenance_mut(word)) }.store(u32::MAX, Release);
+}
+
 impl Api {
     pub const BOTH: [Self; 2] = [Self::Cuda, Self::Hip];
 
@@ -151,6 +158,15 @@ impl Api {
         host
     }
 
+    /// Holds the stream on the device, until the pinned `word` gets its [`signal`].
+    pub fn wait_for_word(self, stream: usize, word: usize) {
+        match self {
+            Self::Cuda => ok!(cuStreamWaitValue32_v2(stream, word, u32::MAX, 0)),
+            Self::Hip => ok!(hipStreamWaitValue32(stream, word, u32::MAX, 0, u32::MAX)),
+        }
+    }
+
+    /// Holds the stream in a host function.
     pub fn hold(self, stream: usize) -> Latch {
         unsafe extern "C" fn wait(receiver: *mut c_void) {
             // SAFETY: it is the box from below, and the function runs at most once.

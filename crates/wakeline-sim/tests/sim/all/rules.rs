@@ -113,8 +113,19 @@ const SHARED: &[Offence] = &[
         call!(api, nvrtcCompileProgram | hiprtcCompileProgram(0, 0, ptr::null()));
     }),
     ("full_launch_queue", "the launch queue is full", |api, stream, memory| {
-        let _latch = api.hold(stream);
+        api.wait_for_word(stream, api.pinned(4));
         (0..1000).for_each(|_| api.fill(memory, 1, stream));
+    }),
+    ("crowd_behind_a_host_function", "behind a host function", |api, stream, memory| {
+        let _latch = api.hold(stream);
+        (0..115).for_each(|_| api.fill(memory, 1, stream));
+    }),
+    ("large_pool_allocation", BLOCKS, |api, stream, _| _ = api.pooled(16 << 20, stream)),
+    ("free_under_a_graph", "a graph names it", |api, stream, memory| {
+        set("capture=on");
+        api.fill(memory, 1, stream);
+        ok!(api, cuStreamEndCapture | hipStreamEndCapture(stream, &mut 0));
+        free(api, memory);
     }),
     ("query_of_a_capturing_stream", SPOILS, |api, stream, _| {
         ok!(api, cuStreamBeginCapture_v2 | hipStreamBeginCapture(stream, 2));
@@ -204,12 +215,14 @@ fn query_beside_a_capture(api: Api, stream: usize, mut mode: u32) {
 fn proper_work_passes_and_leaks_show(api: Api) {
     api.enter(0);
     let (first, second) = (api.stream(), api.stream());
+    let (module, bump) =
+        api.build(c"__global__ void bump(unsigned n, unsigned *y) {}", c"_Z4bumpv");
     let latch = api.hold(first);
     let (pool, memory) = api.pooled(12, first);
     api.fill(memory, 2, first);
     let event = api.record(first);
     ok!(api, cuStreamWaitEvent | hipStreamWaitEvent(second, event, 0));
-    let module = api.bump(1, memory, second);
+    api.launch(bump, 1, memory, second);
     assert_eq!(call!(api, cuStreamQuery | hipStreamQuery(second)), NOT_READY);
     drop(latch);
     assert_eq!(api.read(memory, 3, second), [8, 7, 0xa5a5_a5a5]);

@@ -5,11 +5,11 @@ use std::task::{Context, Wake, Waker};
 use std::thread;
 
 use futures::FutureExt;
-use wakeline::ErrorKind::InvalidInput;
+use wakeline::ErrorKind::{Driver, InvalidInput};
 use wakeline::{Device, Priority, Stream, Threading, WaitPlan, block_on};
 
 use super::harness::{Tests, eventually, is_asleep};
-use super::raw::{Api, calls, foreign, live, out, set};
+use super::raw::{Api, calls, foreign, live, out, set, signal};
 use super::support::{Bench, fails, hold, leaves, with_handle};
 
 pub fn add(tests: &mut Tests) {
@@ -27,7 +27,7 @@ pub fn add(tests: &mut Tests) {
             a_foreign_capture_is_unharmed,
             "pools=off writes=off",
         );
-        add("a_full_launch_queue_blocks_nobody", a_full_launch_queue_blocks_nobody, "");
+        add("a_full_launch_queue_blocks_nobody", a_full_launch_queue_blocks_nobody, "queues=32");
         add("slow_allocations_block_nobody", slow_allocations_block_nobody, "");
         add(
             "a_waker_may_queue_work_and_drop_everything",
@@ -37,6 +37,9 @@ pub fn add(tests: &mut Tests) {
         add("the_notifier_sleeps", the_notifier_sleeps, "");
         add("driver_objects_stay_flat", driver_objects_stay_flat, "");
     }
+    tests
+        .add_for(Api::Hip, "streams::a_spoilt_capture_is_reported", a_spoilt_capture_is_reported)
+        .on("rocm=7");
 }
 
 fn priorities_reach_the_driver(api: Api) {
@@ -67,6 +70,9 @@ fn an_adopted_stream_covers_foreign_work(api: Api) {
         assert!(!event.is_complete().unwrap());
         drop(latch);
         block_on(event).unwrap();
+        // Its frees would wait for the next latch, of which wakeline knows nothing.
+        drop(ours);
+        leaves(&before);
     }
     fails(adopt(api, 2), InvalidInput, &["per-thread"]);
     leaves(&before);
@@ -141,15 +147,39 @@ fn a_foreign_capture_is_unharmed(api: Api) {
     end_capture(api, theirs);
 }
 
+fn a_spoilt_capture_is_reported(api: Api) {
+    api.enter(0);
+    let (theirs, bench) = (api.stream(), Bench::open(api, 0));
+    let mut y = block_on(bench.device.alloc(1)).unwrap();
+    let latch = hold(&bench.stream);
+    bench.bump(&bench.stream, &mut y).unwrap();
+    let event = bench.stream.record();
+    ok!(hipStreamBeginCapture(theirs, 0));
+    fails(event.is_complete(), Driver, &["graph capture", "thread-local"]);
+    // These query again, and the device must outlast that.
+    (0..5).for_each(|_| _ = bench.device.memory());
+    assert_eq!(call!(hipStreamEndCapture(theirs, &mut 0)), 901);
+    drop(latch);
+    bench.works();
+    drop((bench, y, event));
+    leaves("stream");
+}
+
 /// The simulator ends the process if a call finds the queue full.
 fn a_full_launch_queue_blocks_nobody(api: Api) {
-    for threading in [Threading::Inline, Threading::Dedicated] {
+    api.enter(0);
+    let words = [api.pinned(4), api.pinned(4)];
+    let before = live();
+    for (threading, word) in [Threading::Inline, Threading::Dedicated].into_iter().zip(words) {
         let bench =
             Bench::on(Device::builder(api.to_string()).threading(threading).open().unwrap())
                 .unwrap();
         let (held, other) = (&bench.stream, bench.device.stream().unwrap());
         let (mut y, mut wide) = (held.zeros(1).unwrap(), held.zeros::<[u32; 3]>(5000).unwrap());
-        let (latch, other_latch) = (hold(held), hold(&other));
+        let free = bench.device.stream().unwrap();
+        for stream in [held, &other] {
+            with_handle(stream, move |api, stream| api.wait_for_word(stream, word));
+        }
         for _ in 0..1200 {
             // Launches, records, waits and commands of many calls all take slots.
             bench.bump(held, &mut y).unwrap();
@@ -158,11 +188,11 @@ fn a_full_launch_queue_blocks_nobody(api: Api) {
             bench.bump(&other, &mut other.zeros(1).unwrap()).unwrap();
             held.wait_for(&other.record()).unwrap();
         }
-        bench.works();
-        drop((latch, other_latch));
+        block_on(bench.job(&free, 7)).unwrap();
+        signal(word);
         assert_eq!(block_on(held.download(&y)).unwrap(), [1200]);
     }
-    leaves("");
+    leaves(&before);
 }
 
 fn slow_allocations_block_nobody(api: Api) {

@@ -1,11 +1,13 @@
 //! What every object of one device needs, and keeps alive.
 
 use std::ffi::c_int;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
+use super::activity::Activity;
 use super::device::Hardware;
 use super::events::Events;
 use super::memory::Pool;
+use super::releases::Releases;
 use super::sleepiness::Sleepiness;
 use super::sys::{self, Api, Bound, Driver, Scope, fetch};
 use super::words::Words;
@@ -36,6 +38,8 @@ pub(super) struct Context {
     /// A thread for each stream that someone is waiting for.
     pub notifiers: Workers,
     pub sleepiness: Sleepiness,
+    pub activity: Arc<Activity>,
+    pub releases: Releases,
     pub release_error: OnceLock<Error>,
     tenure: Tenure,
 }
@@ -43,9 +47,10 @@ pub(super) struct Context {
 impl Context {
     pub fn open(driver: &'static Driver, hardware: Hardware, tenure: Tenure) -> Result<Self> {
         let notifiers = Workers::start("wakeline-notify", usize::MAX)?;
+        let scope = acquire(driver, hardware.device, &tenure)?;
         let mut this = Self {
             driver,
-            scope: acquire(driver, hardware.device, &tenure)?,
+            scope,
             hardware,
             priorities: (0, 0),
             service: sys::Stream::default(),
@@ -53,7 +58,9 @@ impl Context {
             words: None,
             events: Events::default(),
             notifiers,
-            sleepiness: Sleepiness::default(),
+            sleepiness: Sleepiness::new(),
+            activity: Activity::of(scope),
+            releases: Releases::default(),
             release_error: OnceLock::new(),
             tenure,
         };
@@ -75,8 +82,9 @@ impl Context {
             this.pool = pool.map_err(|error| optional("a memory pool", error)).ok();
         }
         if this.hardware.has_stream_writes {
-            let words = Words::probe(&bound, this.service);
-            this.words = words.map_err(|error| optional("completion words", error)).ok();
+            let probed = Words::new(&bound)
+                .and_then(|words| this.words.insert(words).probe(&bound, this.service));
+            probed.unwrap_or_else(|error| optional("completion words", error));
         }
         if driver.api == Api::Hip
             && let Err(error) = this.sleepiness.probe(&this, &bound)
@@ -123,6 +131,7 @@ pub(super) fn new_stream(driver: &Bound, priority: c_int) -> Result<sys::Stream>
 }
 
 fn acquire(driver: &Driver, device: c_int, tenure: &Tenure) -> Result<Scope> {
+    let _busy = exit::Busy::call()?;
     // SAFETY: the calls only write the handle. A new context is current, and this thread is ours.
     unsafe {
         match (driver.api, tenure) {
@@ -147,12 +156,17 @@ impl Drop for Context {
         unsafe {
             self.events.take_all().for_each(|event| self.release(|d| d.event_destroy(event).ok()));
             pool.into_iter().for_each(|pool| self.release(|driver| pool.destroy(driver)));
-            words.into_iter().for_each(|words| self.release(|driver| words.destroy(driver)));
+            // Other devices may be at work in the same context.
+            if let Some(words) = words
+                && let Ok(_lull) = self.activity.lull(|| true)
+            {
+                self.release(|driver| words.destroy(driver));
+            }
             if self.service != sys::Stream::default() {
                 self.release(|driver| driver.stream_destroy(self.service).ok());
             }
+            let Ok(_busy) = exit::Busy::call() else { return };
             self.note_release(match (self.scope, &self.tenure) {
-                _ if exit::has_begun() => Ok(()),
                 (Scope::Cuda(_), Tenure::Primary) => {
                     self.driver.primary_release(self.hardware.device).ok()
                 }

@@ -4,7 +4,20 @@ use std::sync::Arc;
 
 use cudarc::driver::{CudaContext, CudaStream};
 
+use crate::backend::exit;
 use crate::{Device, RawDevice, RawStream, Result, Stream};
+
+/// Keeps an object of cudarc's, whose drop calls the driver and so must not overlap the exit.
+pub(super) struct Owner<T>(Option<Arc<T>>);
+
+impl<T> Drop for Owner<T> {
+    fn drop(&mut self) {
+        match exit::Busy::call() {
+            Ok(_busy) => self.0 = None,
+            Err(_) => std::mem::forget(self.0.take()),
+        }
+    }
+}
 
 impl Stream {
     /// Wraps a stream of the `cudarc` crate, as [`adopt`](Self::adopt) does. This may block.
@@ -18,9 +31,14 @@ impl Stream {
     ///
     /// It needs the `cudarc` feature.
     ///
-    /// Begin a graph capture on the stream only once our work on it has been awaited. A capture
-    /// takes in any thread's calls, and cudarc's graphs do not keep their memory alive, whether
-    /// that is cudarc's or ours. A call that finds a capture under way fails the stream.
+    /// Begin a graph capture on the stream only once our work on it has been awaited, as a capture
+    /// takes in any thread's calls. A call that finds one under way fails. A `record` names no
+    /// memory, so a graph that takes it is harmless. If a capture begins during any other call, the
+    /// stream fails, and that call's buffers and kernel are leaked, as the graph may use them.
+    ///
+    /// The driver cannot show a capture that both begins and ends on another thread within one
+    /// call of ours. Its graph must not be launched once that call's buffers are dropped, which
+    /// cudarc does not enforce for its own buffers either.
     ///
     /// # Errors
     /// The stream is capturing a graph, or is the per-thread default stream.
@@ -37,8 +55,9 @@ impl Device {
     /// # Errors
     /// The driver is older than CUDA 12, or refuses a call.
     pub fn from_cudarc(context: &Arc<CudaContext>) -> Result<Self> {
+        let owner = Owner(Some(context.clone()));
         // SAFETY: cudarc keeps the handle valid while its context lives.
-        unsafe { Self::adopt(RawDevice::cuda(context.cu_ctx().cast()), context.clone()) }
+        unsafe { Self::adopt(RawDevice::cuda(context.cu_ctx().cast()), owner) }
     }
 
     /// Wraps one of cudarc's streams in this device's context, without opening another device.
@@ -50,8 +69,8 @@ impl Device {
     /// As for [`Stream::from_cudarc`], or the stream is of another context.
     pub fn stream_from_cudarc(&self, stream: &Arc<CudaStream>) -> Result<Stream> {
         let raw = RawStream::cuda(stream.context().cu_ctx().cast(), stream.cu_stream().cast());
-        // SAFETY: cudarc keeps both handles valid while its stream lives. A graph of cudarc's that
-        // outlives its memory is no more sound without us.
-        unsafe { self.adopt_stream(raw, stream.clone()) }
+        // SAFETY: cudarc keeps both handles valid while its stream lives. The queue knows this
+        // owner, and so gives a capture no completion word and reuses nothing that one has taken.
+        unsafe { self.adopt_stream(raw, Owner(Some(stream.clone()))) }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::context::{Context, Tenure};
 use super::image::text;
 use super::sys::{self, Api, Constant, Driver, Scope, fetch};
-use crate::backend::{Backend, Found, Keep, Opening};
+use crate::backend::{Backend, Found, Keep, Opening, exit};
 use crate::{DeviceInfo, DeviceKind, Error, ErrorKind, Result, workers};
 
 /// What the back end needs to know of a device, beyond what users are told.
@@ -64,6 +64,7 @@ fn open(driver: &'static Driver, hardware: Hardware, tenure: Tenure) -> Result<A
 }
 
 fn list(driver: &Driver) -> Result<Vec<Hardware>> {
+    let _busy = exit::Busy::call()?;
     // SAFETY: the call only writes the count.
     let count = fetch(|count| unsafe { driver.device_count(count) });
     match count {

@@ -18,6 +18,7 @@ const AMD_METADATA: (&[u8], u32) = (b"AMDGPU", 32);
 pub(super) type Entries = BTreeMap<String, Option<Vec<Param>>>;
 
 /// PTX or a binary, aligned and terminated as the drivers need.
+#[derive(Default)]
 pub(super) struct Image {
     words: Vec<u64>,
     /// The PTX that a binary was made from, which also tells the parameters.
@@ -34,6 +35,10 @@ impl Image {
         let mut words = vec![0; bytes.len() / 8 + 1];
         bytemuck::cast_slice_mut(&mut words)[..bytes.len()].copy_from_slice(bytes);
         Self { words, ptx: None }
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of_val(&*self.words)
     }
 
     pub fn as_ptr(&self) -> *const c_void {

@@ -41,10 +41,13 @@ pub(super) fn build(
     for (form, code) in forms.iter().filter_map(|form| Some((*form, source.code(*form)?))) {
         let image =
             if matches!(form, Cuda | Hip) { compile(context, code) } else { Ok(Image::new(code)) };
-        let module = image.and_then(|image| Module::load(context, &driver, image, form));
+        // The lull covers each kernel's own loading too.
+        let module = image.and_then(|image| {
+            Ok((context.activity.lull(|| true)?, Module::load(context, &driver, image, form)?))
+        });
         exit::watch();
         match module {
-            Ok(module) => {
+            Ok((_lull, module)) => {
                 failure.inspect(|error| tracing::warn!(%error, "built the {form:?} form instead"));
                 return Arc::new(module).kernels(&driver);
             }
@@ -204,7 +207,11 @@ fn sized_params(driver: &Bound, function: sys::Function) -> Result<Option<Vec<Pa
 
 impl Drop for Module {
     fn drop(&mut self) {
-        // SAFETY: the module is ours, and the runtime drops a kernel only after its last launch.
-        self.context.release(|driver| unsafe { driver.module_unload(self.raw) }.ok());
+        let (raw, image) = (self.raw, std::mem::take(&mut self.image));
+        self.context.release_in_lull(image.bytes(), move |driver| {
+            let _kept = image;
+            // SAFETY: the module is ours, and the runtime drops a kernel only after its last launch.
+            unsafe { driver.module_unload(raw) }.ok()
+        });
     }
 }

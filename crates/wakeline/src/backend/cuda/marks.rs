@@ -19,6 +19,9 @@ use crate::{Error, ErrorKind, Result};
 
 /// After this many failed queries in a row, the stream can no longer be followed.
 const MOST_FAILED_QUERIES: u32 = 3;
+/// Early ROCm 7 refuses queries beside a global capture, even on a thread in the relaxed mode.
+const SPOILT_CAPTURE: &str = "a graph capture made the driver refuse a query, and is probably \
+    spoilt; capture in the thread-local or relaxed mode, or while no work is outstanding";
 
 pub(super) struct Marks {
     /// It is released with the marks, as HIP reaches an event's stream in each call on the event.
@@ -75,12 +78,17 @@ impl Mark {
 }
 
 impl Marks {
-    pub fn new(context: Arc<Context>, stream: sys::Stream, owner: Option<Keep>) -> Self {
+    pub fn new(
+        context: Arc<Context>,
+        stream: sys::Stream,
+        owner: Option<Keep>,
+        has_word: bool,
+    ) -> Self {
         Self {
             stream,
             owner,
             state: Mutex::default(),
-            word: context.words.as_ref().and_then(|words| words.take()),
+            word: context.words.as_ref().filter(|_| has_word).and_then(|words| words.take()),
             unwritten: AtomicU64::new(0),
             finished_calls: AtomicU64::new(0),
             context,
@@ -138,8 +146,13 @@ impl Marks {
             state.failed_queries = 0;
             return;
         };
-        // Even a harmless code may be the only word of earlier work that failed.
-        state.failed_queries += 1;
+        if self.context.driver.is_from_capture(&error) {
+            // Queries work again once the capture has ended, so the stream is still followed.
+            error = error.then(SPOILT_CAPTURE);
+        } else {
+            // Even a harmless code may be the only word of earlier work that failed.
+            state.failed_queries += 1;
+        }
         if state.failed_queries == MOST_FAILED_QUERIES {
             error = error.then_as(ErrorKind::DeviceLost, "the driver no longer answers queries");
         }
@@ -214,6 +227,13 @@ impl Marks {
         let mut state = self.state.lock();
         self.advance(&mut state);
         state.fault.progress(state.reached)
+    }
+
+    /// Whether a mark has yet to finish, and still may.
+    pub fn is_pending(&self) -> bool {
+        let mut state = self.state.lock();
+        self.advance(&mut state);
+        !state.marks.is_empty() && !state.fault.is_fatal()
     }
 
     #[inline]

@@ -138,6 +138,7 @@ impl Pool {
 pub(super) struct CudaMemory {
     /// The host's address, if it is host memory.
     address: Address,
+    bytes: usize,
     place: Place,
     pub context: Arc<Context>,
 }
@@ -169,7 +170,7 @@ impl CudaMemory {
                 }
             }
         };
-        Ok(Self { address: address?, place, context })
+        Ok(Self { address: address?, bytes, place, context })
     }
 }
 
@@ -185,18 +186,23 @@ impl Memory for CudaMemory {
 
 impl Drop for CudaMemory {
     fn drop(&mut self) {
-        let Context { pool, service, .. } = &*self.context;
+        let Self { address, bytes, ref context, .. } = *self;
         // SAFETY: the memory is ours, and the runtime drops it only after its last use.
-        self.context.release(|driver| unsafe {
-            match (self.place, pool) {
-                (Place::Host, _) => driver.host_free(self.address.0).ok(),
-                (Place::Device, None) => driver.free(self.address).ok(),
-                (Place::Device, Some(_)) => {
-                    driver.pool_free(self.address, *service).ok()?;
-                    // Only this makes the pool give back what it has beyond its slack.
-                    driver.stream_synchronize(*service).ok()
+        unsafe {
+            match (self.place, &context.pool) {
+                (Place::Host, _) => context.release_in_lull(bytes, move |driver| {
+                    // The braces make the closure take the whole address, which is `Send`.
+                    driver.host_free({ address }.0).ok()
+                }),
+                (Place::Device, None) => {
+                    context.release_in_lull(bytes, move |driver| driver.free(address).ok());
                 }
+                (Place::Device, Some(_)) => context.release(|driver| {
+                    driver.pool_free(address, context.service).ok()?;
+                    // Only this makes the pool give back what it has beyond its slack.
+                    driver.stream_synchronize(context.service).ok()
+                }),
             }
-        });
+        }
     }
 }

@@ -6,7 +6,10 @@
 //!   the word, an event query is the authority, and a blocking event wait is the notification.
 //! - Streams are ordered by events only. Host functions are not used: they hold up the stream, and
 //!   are skipped after a fault.
+//! - Frees, loads and unloads wait for the device under the driver's lock, so they are made while
+//!   it is idle.
 
+mod activity;
 mod command;
 mod compile;
 mod context;
@@ -19,6 +22,7 @@ mod kernel;
 mod marks;
 mod memory;
 mod queue;
+mod releases;
 mod sleepiness;
 pub mod sys;
 mod words;
@@ -101,6 +105,7 @@ impl Backend for Cuda {
     }
 
     fn check_releases(&self) -> Result<()> {
+        self.0.finish_releases()?;
         self.0.release_error.get().map_or(Ok(()), |error| Err(error.then("a release failed")))
     }
 }

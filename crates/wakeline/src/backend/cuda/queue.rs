@@ -1,17 +1,18 @@
 //! A stream as a counter: what is put into it.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
 
 use wakeline_core::{Bell, Line, Port, Progress, Time};
 
+use super::activity::Tally;
 use super::command::Encoder;
 use super::context::{Context, new_stream};
 use super::events::Event;
 use super::marks::{Mark, Marks, Timing};
 use super::sys::{self, Api, Bound, Scope};
-use crate::backend::{Command, Fence, Origin, Queue, Stamp, foreign_stream};
+use crate::backend::{Command, Fence, Keep, Origin, Queue, Stamp, foreign_stream};
 use crate::reactor::now;
 use crate::{Error, Priority, RawStream, Result};
 
@@ -21,15 +22,17 @@ pub(super) const MOST_CALLS: usize = 640;
 
 /// The atomics are only set by the thread whose turn it is to submit.
 pub(super) struct CudaQueue {
-    /// How many calls the stream has had.
-    calls: AtomicU64,
-    /// How many it had at its last mark, and at its last flush.
+    tally: Arc<Tally>,
+    /// How many calls the stream had at its last mark, and at its last flush.
     marked: AtomicU64,
     flushed: AtomicU64,
     /// See [`Pool::order`](super::memory::Pool::order).
     allocations_seen: AtomicU64,
     /// Whether other code has had the handle, and so may have begun a graph capture on it.
     exposed: AtomicBool,
+    /// Set once a graph may have taken a command, and so may use its memory at any later time. No
+    /// mark is made after that, so the runtime never sees the command finish, and leaks what it holds.
+    captured: OnceLock<Error>,
     marks: Arc<Marks>,
 }
 
@@ -42,13 +45,18 @@ impl CudaQueue {
             Origin::New(Priority::High) => (new_stream(&driver, highest)?, None),
             Origin::Adopted(raw, owner) => (adopt(&context, &driver, *raw)?, Some(owner.clone())),
         };
+        let exposed = AtomicBool::new(owner.is_some());
+        // A graph that took a write to the word would repeat it after the word has been freed.
+        let has_word = !owner.as_ref().is_some_and(captures_at_any_time);
+        let marks = Arc::new(Marks::new(context, stream, owner, has_word));
         Ok(Self {
-            calls: AtomicU64::new(0),
+            tally: marks.context.activity.add(marks.clone()),
             marked: AtomicU64::new(0),
             flushed: AtomicU64::new(0),
             allocations_seen: AtomicU64::new(0),
-            exposed: AtomicBool::new(owner.is_some()),
-            marks: Arc::new(Marks::new(context, stream, owner)),
+            exposed,
+            captured: OnceLock::new(),
+            marks,
         })
     }
 
@@ -57,6 +65,7 @@ impl CudaQueue {
     fn bind(&self) -> Result<Bound> {
         let driver = self.marks.context.bind()?;
         if self.exposed.load(Relaxed) {
+            self.captured.get().map_or(Ok(()), |error| Err(error.clone()))?;
             refuse_capture(&driver, self.marks.stream)?;
         }
         Ok(driver)
@@ -64,8 +73,8 @@ impl CudaQueue {
 
     #[inline]
     fn count(&self, calls: u64) -> u64 {
-        let calls = self.calls.load(Relaxed) + calls;
-        self.calls.store(calls, Relaxed);
+        let calls = self.tally.calls.load(Relaxed) + calls;
+        self.tally.calls.store(calls, Relaxed);
         calls
     }
 
@@ -84,7 +93,11 @@ impl CudaQueue {
             (written, driver.event_record(event.raw, self.marks.stream).ok())
         };
         self.count(u64::from(written) + 1);
-        if let Err(error) = recorded {
+        // An event that went into a capture which has begun meanwhile never finishes.
+        let is_adopted = self.marks.owner.is_some();
+        let is_queued =
+            || if is_adopted { refuse_capture(driver, self.marks.stream) } else { Ok(()) };
+        if let Err(error) = recorded.and_then(|()| is_queued()) {
             self.marks.abandon_word();
             events.put(event);
             return Err(error);
@@ -146,17 +159,22 @@ impl CudaQueue {
             self.allocations_seen.store(seen, Relaxed);
         }
         let mut encoder = Encoder { context, driver, stream: self.marks.stream, calls: 0 };
+        let is_closure = matches!(command, Command::Foreign { .. });
+        let _closure = is_closure.then(|| context.activity.enter_closure());
         // SAFETY: by this function's terms.
         let mut result = unsafe { encoder.encode(command) };
-        if let Command::Foreign { .. } = command {
+        let (calls, is_adopted) = (self.count(encoder.calls), self.marks.owner.is_some());
+        if is_closure {
             self.exposed.store(true, Relaxed);
-            // The closure may have left another context current, or the stream capturing.
-            result = result.and(self.bind().map(drop));
+            self.tally.after_closure.store(calls, Relaxed);
         }
-        self.count(encoder.calls);
-        // Another library may begin a capture at any time, and then no record could cover this.
-        if self.marks.owner.is_some() && encoder.calls > 0 {
-            result = result.and(self.bind().and_then(|driver| self.mark(&driver, value, None)));
+        if (is_closure || is_adopted) && encoder.calls > 0 {
+            // A closure may have left another context current. It or the stream's owner may have
+            // begun a capture, which would then have this command.
+            let driver = self.bind().inspect_err(|error| _ = self.captured.set(error.clone()));
+            // The owner may also begin one later, and then no record could cover this command.
+            let mark = |driver| if is_adopted { self.mark(&driver, value, None) } else { Ok(()) };
+            result = result.and(driver.and_then(mark));
         }
         match result {
             Err(error) if encoder.calls > 0 => {
@@ -165,6 +183,23 @@ impl CudaQueue {
             }
             result => result,
         }
+    }
+}
+
+impl Drop for CudaQueue {
+    fn drop(&mut self) {
+        self.marks.context.activity.remove(&self.tally);
+    }
+}
+
+/// Whether safe code can begin a capture on the stream of `owner` during one of our calls.
+fn captures_at_any_time(owner: &Keep) -> bool {
+    #[cfg(feature = "cudarc")]
+    return owner.is::<super::cudarc::Owner<::cudarc::driver::CudaStream>>();
+    #[cfg(not(feature = "cudarc"))]
+    {
+        _ = owner;
+        false
     }
 }
 
@@ -179,7 +214,7 @@ fn adopt(context: &Context, driver: &Bound, raw: RawStream) -> Result<sys::Strea
     refuse_capture(driver, stream).map(|()| stream)
 }
 
-fn refuse_capture(driver: &Bound, stream: sys::Stream) -> Result<()> {
+pub(super) fn refuse_capture(driver: &Bound, stream: sys::Stream) -> Result<()> {
     let mut status = sys::NOT_CAPTURING.of(driver.api);
     // SAFETY: the stream is valid, and the call only writes the status.
     unsafe { driver.capture_status(stream, &mut status) }.if_supported()?;
@@ -220,7 +255,7 @@ impl Queue for CudaQueue {
     }
 
     fn record(&self, value: u64) -> Result<()> {
-        if self.calls.load(Relaxed) == self.marked.load(Relaxed) {
+        if self.tally.calls.load(Relaxed) == self.marked.load(Relaxed) {
             self.marks.extend(value);
             return Ok(());
         }
@@ -228,7 +263,7 @@ impl Queue for CudaQueue {
     }
 
     fn flush(&self) -> Result<()> {
-        let calls = self.calls.load(Relaxed);
+        let calls = self.tally.calls.load(Relaxed);
         if !sys::batches_launches() || self.flushed.swap(calls, Relaxed) == calls {
             return Ok(());
         }
@@ -260,6 +295,6 @@ impl Queue for CudaQueue {
 
     fn is_full(&self) -> bool {
         let finished = self.marks.finished_calls.load(Relaxed);
-        self.calls.load(Relaxed).saturating_sub(finished) >= MOST_CALLS as u64
+        self.tally.calls.load(Relaxed).saturating_sub(finished) >= MOST_CALLS as u64
     }
 }

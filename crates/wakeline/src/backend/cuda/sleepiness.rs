@@ -11,8 +11,8 @@ use crate::Result;
 use crate::reactor::run_queue::time_queued;
 use crate::sync::Mutex;
 
-#[derive(Default)]
 pub(super) struct Sleepiness {
+    clock_is_coarse: bool,
     recent: Mutex<Waits>,
     spins: AtomicBool,
 }
@@ -29,9 +29,21 @@ struct Waits {
 impl Waits {
     /// A wait that sleeps takes a small, fixed time. One that spins takes all that it can get,
     /// which on a loaded machine is only a part of its length.
-    fn have_spun(&self) -> bool {
+    ///
+    /// A coarse clock may charge a sleeper a whole tick as it lies down and another as it gets up.
+    fn have_spun(&self, is_coarse: bool) -> bool {
+        if is_coarse {
+            return self.busy > self.length / 2 && self.busy > 2 * Sleepiness::TICK;
+        }
         self.busy > Sleepiness::LONG / 2 * self.count && self.busy > self.length / 32
     }
+}
+
+/// Whether the thread's CPU clock moves in ticks, as it does on Windows and under gVisor. A fine one
+/// shows the time between almost any two readings.
+fn clock_is_coarse() -> bool {
+    let step = || cpu_time::ThreadTime::try_now().and_then(|start| start.try_elapsed());
+    !(0..16).any(|_| step().is_ok_and(|step| !step.is_zero() && step < Sleepiness::LONG))
 }
 
 /// How long `wait` took, less the time that this thread queued for a core, which only Linux tells.
@@ -47,6 +59,15 @@ impl Sleepiness {
     const SAMPLE: Duration = Duration::from_millis(20);
     const PROBE: Duration = Duration::from_millis(4);
     const PROBES: u32 = 6;
+    /// The longest tick of a coarse clock, and the sample and the probe that such a clock needs.
+    const TICK: Duration = Duration::from_millis(16);
+    const COARSE_SAMPLE: Duration = Duration::from_secs(1);
+    const COARSE_PROBE: Duration = Duration::from_millis(64);
+
+    pub fn new() -> Self {
+        let (recent, spins) = Default::default();
+        Self { clock_is_coarse: clock_is_coarse(), recent, spins }
+    }
 
     pub fn sleeps(&self) -> bool {
         !self.spins.load(Relaxed)
@@ -57,7 +78,9 @@ impl Sleepiness {
     /// On a loaded machine a spinner may get as little time as a sleeper takes. But it is always
     /// ready to run, so a wait that was mostly that is tried again for longer.
     pub fn probe(&self, context: &Context, driver: &Bound) -> Result<()> {
-        for length in (0..Self::PROBES).map(|doublings| Self::PROBE * (1 << doublings)) {
+        let shortest = if self.clock_is_coarse { Self::COARSE_PROBE } else { Self::PROBE };
+        let lengths = (0..Self::PROBES).map(|doublings| Self::PROBE * (1 << doublings));
+        for length in lengths.filter(|length| *length >= shortest) {
             let event = context.events.take(driver, false)?;
             // SAFETY: the handles are the context's, and the host function only sleeps.
             let blocked = unsafe {
@@ -83,7 +106,7 @@ impl Sleepiness {
     }
 
     pub fn measure<R>(&self, wait: impl FnOnce() -> R) -> R {
-        self.judge(Self::SAMPLE, wait)
+        self.judge(if self.clock_is_coarse { Self::COARSE_SAMPLE } else { Self::SAMPLE }, wait)
     }
 
     /// Runs `wait`, and gives a verdict if the recent long ones add up to `sample`.
@@ -98,7 +121,9 @@ impl Sleepiness {
             recent.count += 1;
             recent.length += length;
             recent.busy += busy;
-            if recent.length >= sample && std::mem::take(&mut *recent).have_spun() {
+            if recent.length >= sample
+                && std::mem::take(&mut *recent).have_spun(self.clock_is_coarse)
+            {
                 self.note_spin();
             }
         }
@@ -121,7 +146,11 @@ mod tests {
             (1, 60_000_000, 50_000, false),
         ] {
             let [length, busy] = [length, busy].map(Duration::from_micros);
-            assert_eq!(Waits { count, length, busy }.have_spun(), spun, "{busy:?} of {length:?}");
+            assert_eq!(
+                Waits { count, length, busy }.have_spun(false),
+                spun,
+                "{busy:?} of {length:?}"
+            );
         }
     }
 }

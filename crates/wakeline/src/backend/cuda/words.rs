@@ -17,6 +17,8 @@ pub(super) struct Words {
     host: Address,
     device: Address,
     free: Mutex<Vec<usize>>,
+    /// If not, the memory is only kept, as freeing it would wait for the device.
+    writes_arrive: bool,
 }
 
 /// One stream's word, valid while the context is. Only the device writes it.
@@ -29,58 +31,45 @@ pub(super) struct Word {
 impl Word {
     #[inline]
     pub fn line(&self) -> &Line {
-        // SAFETY: `take` put a line there, and a word's holder also holds the context.
+        // SAFETY: `next` put a line there, and a word's holder also holds the context.
         unsafe { &*self.host.0.cast() }
     }
 }
 
 impl Words {
-    /// Allocates them, if a write from the idle stream `service` really arrives. Blocks.
-    pub fn probe(driver: &Bound, service: sys::Stream) -> Result<Self> {
+    /// Allocates them. None is handed out before a [`probe`](Self::probe) has passed. Blocks.
+    pub fn new(driver: &Bound) -> Result<Self> {
         let flags = sys::HOST_PORTABLE.flag(driver.api) | sys::HOST_MAPPED.flag(driver.api);
         let bytes = (COUNT + 1) * size_of::<Line>();
         // SAFETY: the call only writes the address.
-        let host = fetch(|host| unsafe { driver.host_alloc(host, bytes, flags) })?;
-        let mut words = Self {
-            host: Address(host),
-            device: Address::default(),
-            free: Mutex::new((0..COUNT).rev().collect()),
-        };
-        // SAFETY: the memory is mapped, and the word is within it.
-        let written = unsafe {
-            fetch(|device| driver.host_address(device, host, 0)).and_then(|device| {
-                words.device = device;
-                let word = words.take().expect("all are free");
-                match driver.stream_write(service, word.device, PROBE, 0).ok() {
-                    Ok(()) => Ok(word),
-                    Err(error) => {
-                        words.put(word);
-                        Err(error)
-                    }
-                }
-            })
-        };
-        let arrived = match written {
-            Ok(word) => {
-                // SAFETY: the stream is valid. If this fails the write may still come, so all leaks.
-                unsafe { driver.stream_synchronize(service) }.ok()?;
-                let arrived = word.line().load() == PROBE;
-                words.put(word);
-                let lost = || Error::new(ErrorKind::Unsupported, "a stream write did not arrive");
-                arrived.then_some(()).ok_or_else(lost)
-            }
-            Err(error) => Err(error),
-        };
-        if let Err(error) = arrived {
-            // SAFETY: no write is queued.
-            _ = unsafe { words.destroy(driver) };
-            return Err(error);
+        let host = Address(fetch(|host| unsafe { driver.host_alloc(host, bytes, flags) })?);
+        let free = Mutex::new((0..COUNT).rev().collect());
+        Ok(Self { host, device: Address::default(), free, writes_arrive: false })
+    }
+
+    /// Fails unless a write from the idle stream `service` really arrives. Blocks.
+    pub fn probe(&mut self, driver: &Bound, service: sys::Stream) -> Result<()> {
+        // SAFETY: the memory is mapped, and the call only writes the address.
+        self.device = fetch(|device| unsafe { driver.host_address(device, self.host.0, 0) })?;
+        let word = self.next().expect("all are free");
+        // SAFETY: the stream is valid, and the word is mapped.
+        let written = unsafe { driver.stream_write(service, word.device, PROBE, 0) }.ok();
+        if written.is_ok() {
+            // SAFETY: the stream is valid. If this fails the write may still come, so all leaks.
+            unsafe { driver.stream_synchronize(service) }.ok()?;
         }
-        Ok(words)
+        self.writes_arrive = word.line().load() == PROBE;
+        self.put(word);
+        let lost = || Error::new(ErrorKind::Unsupported, "a stream write did not arrive");
+        written.and_then(|()| self.writes_arrive.then_some(()).ok_or_else(lost))
     }
 
     /// A word that reads 0, if one is free.
     pub fn take(&self) -> Option<Word> {
+        self.writes_arrive.then(|| self.next())?
+    }
+
+    fn next(&self) -> Option<Word> {
         let index = self.free.lock().pop()?;
         let offset =
             self.host.0.addr().wrapping_neg() % align_of::<Line>() + index * size_of::<Line>();

@@ -24,7 +24,7 @@ impl Stream {
     fn new(api: Api, last: u64) -> (Self, Arc<Gpu>) {
         let context = context::Context::new(api);
         let gpu = context.driver.gpu.clone();
-        let stream = Self(Arc::new(Marks::new(context, sys::Stream, None)));
+        let stream = Self(Arc::new(Marks::new(context, sys::Stream, None, true)));
         (1..=last).for_each(|value| stream.record(value));
         (stream, gpu)
     }

@@ -131,6 +131,10 @@ pub mod sys {
     }
 
     impl Bound {
+        pub fn is_from_capture(&self, _: &Error) -> bool {
+            false
+        }
+
         pub fn is_done(&self, query: Status) -> Result<bool> {
             if query.code == NOT_READY { Ok(false) } else { query.ok().map(|()| true) }
         }

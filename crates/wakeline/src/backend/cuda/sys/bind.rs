@@ -24,8 +24,8 @@ pub struct Bound {
     previous: Scope,
     switched: bool,
     capture_mode: Option<c_int>,
-    /// HIP does not say when it has shut down; it crashes.
-    _busy: Option<exit::Busy>,
+    /// A driver that has shut down may crash, and not say so.
+    _busy: exit::Busy,
     _this_thread: PhantomData<*const ()>,
 }
 
@@ -95,10 +95,7 @@ impl Driver {
     /// The context stays valid while the result lives.
     #[inline]
     pub unsafe fn bind(&'static self, scope: Scope) -> Result<Bound> {
-        let _busy = (self.api == Api::Hip).then(exit::Busy::briefly);
-        if exit::has_begun() {
-            return Err(exit::too_late());
-        }
+        let _busy = exit::Busy::call()?;
         let previous = self.current()?;
         let (switched, mut mode) = (previous != scope, CAPTURE_RELAXED.of(self.api));
         // SAFETY: by this function's terms.

@@ -81,6 +81,8 @@ functions! {
             hip_5_properties(properties: *mut HipProperties, device: c_int) = "" | "hipGetDeviceProperties";
             hip_properties(properties: *mut HipProperties, device: c_int) = "" | "hipGetDevicePropertiesR0600";
             stream_write(stream: Stream, word: Address, value: u64, flags: c_uint) = "cuStreamWriteValue64_v2" | "hipStreamWriteValue64";
+            cuda_wait_word(stream: Stream, word: Address, value: u32, flags: c_uint) = "cuStreamWaitValue32_v2" | "";
+            hip_wait_word(stream: Stream, word: Address, value: u32, flags: c_uint, mask: u32) = "" | "hipStreamWaitValue32";
             host_function(stream: Stream, function: HostFunction, data: *mut c_void) = "cuLaunchHostFunc" | "hipLaunchHostFunc";
 
             exchange_capture_mode(mode: *mut c_int) = "cuThreadExchangeStreamCaptureMode" | "hipThreadExchangeStreamCaptureMode";
@@ -170,6 +172,7 @@ impl Driver {
             process: Process::current(),
         };
         driver.functions.check(api, &file)?;
+        let _busy = exit::Busy::call()?;
         // SAFETY: neither call has any terms but a place to write.
         let version = unsafe {
             driver.init(0).ok().map_err(|error| driver.not_started(&file, &error))?;
@@ -225,14 +228,34 @@ impl Driver {
         error.code() == Some(code.of(self.api).into())
     }
 
-    /// The answer to a query. One that a graph capture forbids counts as "not yet".
+    /// Whether `error` is the refusal of a call because of a graph capture.
+    pub fn is_from_capture(&self, error: &Error) -> bool {
+        let [first, last] = [FIRST_CAPTURE_ERROR, LAST_CAPTURE_ERROR].map(|code| code.of(self.api));
+        error.code().is_some_and(|code| (first.into()..=last.into()).contains(&code))
+    }
+
+    /// The answer to a query.
     #[inline]
     pub fn is_done(&self, query: Status<'_>) -> Result<bool> {
-        let forbidden = FIRST_CAPTURE_ERROR.of(self.api)..=LAST_CAPTURE_ERROR.of(self.api);
-        if query.code == NOT_READY.of(self.api) || forbidden.contains(&query.code) {
+        if query.code == NOT_READY.of(self.api) {
             return Ok(false);
         }
         query.ok().map(|()| true)
+    }
+
+    /// Holds the stream until the 32-bit `word` is at least `value`. Unlike a host function, this
+    /// leaves the whole of the stream's queue free to fill.
+    ///
+    /// # Safety
+    /// The stream is valid, and the word is pinned memory that outlives the wait.
+    pub unsafe fn wait_for_word(&self, stream: Stream, word: Address, value: u32) -> Result<()> {
+        // SAFETY: by this function's terms. In both APIs, flag 0 is the comparison "at least".
+        unsafe {
+            match self.api {
+                Api::Cuda => self.cuda_wait_word(stream, word, value, 0).ok(),
+                Api::Hip => self.hip_wait_word(stream, word, value, 0, u32::MAX).ok(),
+            }
+        }
     }
 
     /// Queues a call of `function` on one of the driver's threads.

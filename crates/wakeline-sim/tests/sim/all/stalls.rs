@@ -1,0 +1,190 @@
+//! Calls that wait for the device, or take long, hold up no other thread, and none outlasts the exit.
+
+use std::collections::VecDeque;
+use std::sync::mpsc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use futures::FutureExt;
+use wakeline::{Device, Source, block_on};
+
+use super::harness::{Tests, eventually};
+use super::raw::{Api, calls, live, set};
+use super::support::{BUMP, Bench, hold, leaves, with_handle};
+
+pub fn add(tests: &mut Tests) {
+    for api in Api::BOTH {
+        let mut add = |name, body: fn(Api), settings| {
+            // With a hardware queue for each stream, only the context's lock can be in the way.
+            let settings = format!("queues=32 {settings}");
+            tests.add_for(api, &format!("stalls::{name}"), body).on(&settings);
+        };
+        add("releases_wait_for_an_idle_device", releases_wait_for_an_idle_device, "pools=off");
+        add(
+            "a_dropped_device_waits_for_its_neighbour",
+            a_dropped_device_waits_for_its_neighbour,
+            "",
+        );
+        add("a_load_waits_without_the_lock", a_load_waits_without_the_lock, "");
+        add("a_lack_of_memory_forces_the_frees", a_lack_of_memory_forces_the_frees, "pools=off");
+        add("many_bytes_force_the_frees", many_bytes_force_the_frees, "pools=off");
+        add("a_build_needs_no_idle_device", a_build_needs_no_idle_device, "");
+        add("a_running_closure_counts_as_work", a_running_closure_counts_as_work, "");
+        add("a_growing_pool_blocks_nobody", a_growing_pool_blocks_nobody, "");
+        add("the_exit_waits_for_a_call", the_exit_waits_for_a_call, "");
+    }
+}
+
+fn unpooled(api: Api) -> Bench {
+    Bench::on(Device::builder(api.to_string()).pool_limit(0).open().unwrap()).unwrap()
+}
+
+/// How many calls that free or unload have been made.
+fn releases(api: Api) -> u64 {
+    let cuda = ["cuMemFree_v2", "cuMemFreeHost", "cuModuleUnload"];
+    let hip = ["hipFree", "hipHostFree", "hipModuleUnload"];
+    (if api == Api::Cuda { cuda } else { hip }).map(calls).iter().sum()
+}
+
+/// Round trips that free nothing, for long enough that a worker would have got into the driver.
+fn goes_on(device: &Device, is_undisturbed: impl Fn() -> bool) {
+    let stream = device.stream().unwrap();
+    for _ in 0..50 {
+        thread::sleep(Duration::from_millis(1));
+        assert!(is_undisturbed(), "a call that waits for the device was made while it is busy");
+        stream.record_timed().wait().unwrap();
+    }
+}
+
+fn releases_wait_for_an_idle_device(api: Api) {
+    let Bench { device, stream, kernel } = unpooled(api);
+    let memory =
+        (block_on(device.alloc::<u8>(9)).unwrap(), block_on(device.pinned::<u8>(9)).unwrap());
+    let latch = hold(&stream);
+    drop((memory, kernel));
+    goes_on(&device, || releases(api) == 0);
+    drop(latch);
+    stream.record().wait().unwrap();
+    eventually("all three are released", || releases(api) == 3);
+}
+
+fn a_dropped_device_waits_for_its_neighbour(api: Api) {
+    let bench = Bench::open(api, 0);
+    let (neighbour, latch) = (Bench::open(api, 0), hold(&bench.stream));
+    drop(neighbour);
+    goes_on(&bench.device, || releases(api) == 0);
+    drop((latch, bench));
+    leaves("");
+}
+
+fn a_load_waits_without_the_lock(api: Api) {
+    let bench = Bench::open(api, 0);
+    let (load, latch) = (api.name("cuModuleLoadDataEx", "hipModuleLoadData"), hold(&bench.stream));
+    let mut build = bench.device.build(Source::new().cuda(BUMP).hip(BUMP));
+    let compiled = api.name("nvrtcDestroyProgram", "hiprtcDestroyProgram");
+    eventually("it is compiled", || calls(compiled) == 2);
+    goes_on(&bench.device, || calls(load) == 1);
+    assert!((&mut build).now_or_never().is_none());
+    // Nobody records or awaits the held work, and the build must still see it end.
+    drop(latch);
+    block_on(build).unwrap();
+}
+
+fn a_lack_of_memory_forces_the_frees(api: Api) {
+    let bench = unpooled(api);
+    let (x, latch) = (block_on(bench.device.pinned::<u8>(9)).unwrap(), hold(&bench.stream));
+    drop(x);
+    let alloc = api.name("cuMemHostAlloc", "hipHostMalloc");
+    let before = calls(alloc);
+    set(&format!("fail={alloc}:1:2"));
+    let y = bench.device.pinned::<u8>(9);
+    eventually("it finds no memory", || calls(alloc) > before);
+    // The second try comes only after the free.
+    goes_on(&bench.device, || releases(api) == 0 && calls(alloc) == before + 1);
+    drop(latch);
+    let _y = block_on(y).unwrap();
+    assert_eq!(releases(api), 1);
+}
+
+fn many_bytes_force_the_frees(api: Api) {
+    let bench = unpooled(api);
+    let (other, gate) = (bench.device.stream().unwrap(), wakeline::Timeline::new());
+    // The fill never runs, so the simulator need not find that much real memory.
+    other.wait_for(&gate.at(1)).unwrap();
+    let (large, first) = (other.zeros::<u8>(256 << 20).unwrap(), hold(&bench.stream));
+    eventually("it is allocated", || live().contains("device allocation"));
+    gate.fail("not wanted");
+    drop((large, other));
+    // The device is never idle: each latch is in place before the one ahead of it opens.
+    let mut latch = Some(first);
+    eventually("the free is forced", || {
+        let is_forced = releases(api) > 0;
+        if !is_forced {
+            let (stream, (sender, placed)) = (bench.stream.clone(), mpsc::channel());
+            thread::spawn(move || sender.send(hold(&stream)));
+            // The forced free blocks that thread until the latch that we hold opens.
+            latch = placed.recv_timeout(Duration::from_secs(1)).ok();
+        }
+        is_forced
+    });
+    drop(latch);
+}
+
+fn a_build_needs_no_idle_device(api: Api) {
+    let bench = Bench::open(api, 0);
+    let (stream, mut y) = (&bench.stream, bench.stream.zeros::<u8>(16 << 20).unwrap());
+    let mut queued = VecDeque::new();
+    let mut top_up = || {
+        while queued.len() < 8 {
+            stream.fill(&mut y, 1).unwrap();
+            queued.push_back(stream.record());
+        }
+        queued.pop_front().unwrap().wait().unwrap();
+    };
+    top_up();
+    let mut build = bench.device.build(Source::new().cuda(BUMP).hip(BUMP));
+    let start = Instant::now();
+    while (&mut build).now_or_never().map(Result::unwrap).is_none() {
+        assert!(start.elapsed() < Duration::from_secs(30), "the build starves");
+        top_up();
+    }
+}
+
+fn a_running_closure_counts_as_work(api: Api) {
+    let bench = unpooled(api);
+    let x = block_on(bench.device.pinned::<u8>(9)).unwrap();
+    let latch = with_handle(&bench.stream, move |api, stream| {
+        let latch = api.hold(stream);
+        drop(x);
+        // Time for a worker to get into the driver.
+        thread::sleep(Duration::from_millis(100));
+        latch
+    });
+    goes_on(&bench.device, || releases(api) == 0);
+    drop(latch);
+    eventually("it is freed", || releases(api) == 1);
+}
+
+fn a_growing_pool_blocks_nobody(api: Api) {
+    let bench = Bench::open(api, 0);
+    let alloc = api.name("cuMemAllocFromPoolAsync", "hipMallocFromPoolAsync");
+    set(&format!("hang={alloc}"));
+    let _large = bench.stream.zeros::<u8>(64 << 20).unwrap();
+    eventually("the pool grows", || calls(alloc) == 1);
+    bench.works();
+}
+
+fn the_exit_waits_for_a_call(api: Api) {
+    extern "C" fn linger() {
+        thread::sleep(Duration::from_millis(200));
+    }
+    // SAFETY: the handler only sleeps. It runs after the simulator's, which is registered later.
+    assert_eq!(unsafe { libc::atexit(linger) }, 0);
+    let (device, (sender, begun)) = (Device::open(api.to_string()).unwrap(), mpsc::channel());
+    drop(device.run(move || {
+        sender.send(()).unwrap();
+        thread::sleep(Duration::from_millis(100));
+        api.current();
+    }));
+    begun.recv().unwrap();
+}
