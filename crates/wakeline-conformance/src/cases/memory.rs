@@ -19,11 +19,16 @@ cases! {
 }
 
 fn a_dropped_buffer_outlives_the_kernel_that_writes_it(cx: &Context) -> Outcome {
-    let (device, a) = cx.open()?;
+    let (device, a, rig) = cx.rigged()?;
     let (kernels, b) = (Kernels::build(&device)?, device.stream()?);
+    // Into the pools, as an allocation may wait for a held stream.
+    drop([(); 2].map(|()| b.upload(&[0u32; 1024])));
+    eventually("they are pooled", || device.memory().in_use == 0);
     for forget in [false, true] {
-        let (mut x, latch) = (a.zeros(1024)?, Latch::hold_alone(&a)?);
+        let before = rig.submissions.get();
+        let (mut x, latch) = (a.zeros(1024)?, Latch::hold(&a)?);
         kernels.bump(&a, &mut x)?;
+        eventually("the launch is in the driver", || rig.submissions.get() == before + 3);
         let mut event = a.record();
         assert!(poll(&mut event, Waker::noop()).is_pending());
         if forget {
@@ -32,8 +37,9 @@ fn a_dropped_buffer_outlives_the_kernel_that_writes_it(cx: &Context) -> Outcome 
             drop(event)
         }
         drop(x);
+        // Where streams share a queue of the hardware, this runs only after the latch has opened.
         let y = b.upload(&[7u32; 1024])?;
-        b.record().wait()?;
+        b.record().wait_timeout(Duration::from_millis(20))?;
         assert_eq!(device.memory().in_use, 2 * 4096);
         latch.open();
         eventually("the dropped buffer is released", || device.memory().in_use == 4096);
