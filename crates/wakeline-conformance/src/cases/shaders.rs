@@ -11,6 +11,7 @@ cases! {
         a_limit_is_named_when_it_is_passed,
         a_kernel_sees_whole_words_and_nothing_past_them,
         atomics_stay_within_their_buffer,
+        wide_atomics_in_buffers_need_none_in_workgroup_memory,
         an_empty_buffer_has_no_element_or_is_refused,
         packed_integers_use_only_the_devices_features,
         scalars_of_any_layout_arrive_in_long_batches,
@@ -113,6 +114,29 @@ fn atomics_stay_within_their_buffer(cx: &Context) -> Outcome {
     }
     assert_eq!(read(&stream, &y)?, [&[7; 2][..], &[0; 98]].concat());
     assert_eq!(read(&stream, &z)?, [&[0, 1, 0, 1, 0, 62][..], &[0; 194]].concat());
+    Ok(())
+}
+
+fn wide_atomics_in_buffers_need_none_in_workgroup_memory(cx: &Context) -> Outcome {
+    let mut has = handles(&cx.open()?.0).features;
+    assert!(has.int64_buffer_atomics || !has.int64_atomics);
+    if !has.int64_buffer_atomics {
+        return skip("the device lacks shaderBufferInt64Atomics");
+    }
+    has.int64_atomics = false;
+    let (device, stream) = shim::open_with(cx, has)?;
+    let globals = "@group(0) @binding(1) var<storage, read_write> sum: atomic<u64>;
+        var<workgroup> plain: u64; var<workgroup> narrow: atomic<u32>;
+        var<workgroup> wide: array<atomic<u64>, 2>;";
+    let body = "y[0] = atomicOr(&narrow, 0u); atomicAdd(&sum, plain + (1lu << 32u));";
+    let count = kernel(&device, globals, 8, body)?;
+    let (mut y, mut sum) = (stream.zeros::<u32>(1)?, stream.zeros::<u64>(1)?);
+    // SAFETY: each buffer has the one element that the kernel uses.
+    unsafe { stream.launch(&count, Grid::linear(8), (&mut y, &mut sum)) }?;
+    assert_eq!(read(&stream, &sum)?, [8 << 32]);
+    for body in ["atomicAdd(&wide[1], 1lu);", "atomicStore(&wide[id.x], 1lu);"] {
+        fails(kernel(&device, globals, 2, body), Build, &["shaderSharedInt64Atomics"]);
+    }
     Ok(())
 }
 

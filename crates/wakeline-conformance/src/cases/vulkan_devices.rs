@@ -6,7 +6,7 @@ use ash::vk::{self, Handle};
 use wakeline::{DeviceKind, RawStream, SLICE_ALIGN};
 
 use super::prelude::*;
-use crate::vulkan::{handles, instance};
+use crate::vulkan::{handles, instance, shim};
 
 cases! {
     Backend("vulkan") => [
@@ -14,6 +14,7 @@ cases! {
         the_largest_buffer_leaves_room_to_stage_it,
         auto_takes_no_software_driver,
         a_missing_driver_is_named,
+        a_time_is_right_across_a_wrap_of_the_clock,
     ],
 }
 
@@ -68,4 +69,19 @@ fn a_missing_driver_is_named(cx: &Context) -> Outcome {
     let (empty, names) = (tempfile::tempdir()?, ["VK_DRIVER_FILES", "VK_ICD_FILENAMES"]);
     let nowhere: &OsStr = &empty.path().join("none.json").into_os_string();
     cx.rerun("hidden", &names.map(|name| (name, nowhere))).map(drop)
+}
+
+/// The shim's clock wraps just after its first timestamp.
+fn a_time_is_right_across_a_wrap_of_the_clock(cx: &Context) -> Outcome {
+    const PAUSE: Duration = Duration::from_millis(2);
+    let (_, stream) = shim::open(cx)?;
+    let (began, start) = (Instant::now(), stream.record_timed());
+    start.wait()?;
+    thread::sleep(PAUSE);
+    let end = stream.record_timed();
+    end.wait()?;
+    let (elapsed, bounds) = (end.elapsed_since(&start)?, PAUSE..began.elapsed());
+    assert!(bounds.contains(&elapsed), "{elapsed:?} is not in {bounds:?}");
+    fails(start.elapsed_since(&end), InvalidInput, &["after"]);
+    Ok(())
 }

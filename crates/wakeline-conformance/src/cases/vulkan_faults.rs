@@ -3,7 +3,7 @@
 use ash::vk::{self, Handle};
 
 use super::prelude::*;
-use crate::vulkan::{Semaphore, shim};
+use crate::vulkan::{Semaphore, memory, shim};
 
 cases! {
     Backend("vulkan") => [
@@ -11,6 +11,7 @@ cases! {
         work_that_a_reset_cancelled_is_a_loss,
         a_lost_devices_batches_are_destroyed_only_after_a_wait,
         a_refused_submission_fails_only_its_stream,
+        the_pool_gives_way_however_memory_runs_out,
     ],
 }
 
@@ -86,4 +87,25 @@ fn a_refused_submission_fails_only_its_stream(cx: &Context) -> Outcome {
     drop(x);
     eventually("the buffer is released", || device.memory().in_use == 0);
     Ok(earlier.wait()?)
+}
+
+fn the_pool_gives_way_however_memory_runs_out(cx: &Context) -> Outcome {
+    let (device, stream) = shim::open(cx)?;
+    for (call, code) in [
+        ("vkAllocateMemory", vk::Result::ERROR_OUT_OF_HOST_MEMORY),
+        ("vkAllocateMemory", vk::Result::ERROR_OUT_OF_DEVICE_MEMORY),
+        ("vkAllocateMemory", vk::Result::ERROR_TOO_MANY_OBJECTS),
+        ("vkMapMemory", vk::Result::ERROR_MEMORY_MAP_FAILED),
+    ] {
+        memory::run_out_as(call, code);
+        // No size fits what the pool keeps of the one before, nor beside it.
+        for size in [memory::ROOM / 8 * 5, memory::ROOM / 8 * 6] {
+            drop(block_on(device.pinned::<u8>(size))?);
+            eventually("it is pooled", || device.memory().staging_pooled >= size);
+        }
+        let whole = block_on(device.pinned::<u8>(memory::ROOM));
+        fails(whole, OutOfMemory, &[call, &format!("{code:?}")]);
+    }
+    works(&stream);
+    Ok(())
 }

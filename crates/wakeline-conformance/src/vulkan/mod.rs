@@ -1,5 +1,7 @@
 //! Vulkan's own calls, as another library would make them.
 
+mod clock;
+pub mod memory;
 pub mod shim;
 
 use std::ffi::c_void;

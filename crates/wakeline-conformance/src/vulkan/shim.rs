@@ -8,7 +8,7 @@ use std::sync::{LazyLock, OnceLock};
 use ash::vk;
 use wakeline::{Device, RawDevice, Stream, VulkanFeatures, WaitPlan};
 
-use super::{functions, handles, instance, instructions};
+use super::{clock, functions, handles, instance, instructions, memory};
 use crate::context::{Context, Outcome};
 use crate::gate::Door;
 
@@ -57,30 +57,34 @@ impl Refusal {
 /// What the device claims as `maxStorageBufferRange`.
 pub const MOST_RANGE: u32 = 1 << 20;
 
-struct Real {
+pub(super) struct Real {
     loader: vk::PFN_vkGetInstanceProcAddr,
-    instance: ash::Instance,
-    device: ash::Device,
+    pub instance: ash::Instance,
+    pub device: ash::Device,
     owner: Device,
 }
 
 static REAL: OnceLock<Real> = OnceLock::new();
 
-fn real() -> &'static Real {
+pub(super) fn real() -> &'static Real {
     REAL.get().expect("it is set before the shim is used")
 }
 
 /// A device over the shim, with no optional feature. Its waits park, so that they need the
 /// back end's thread.
 pub fn open(cx: &Context) -> Outcome<(Device, Stream)> {
+    open_with(cx, VulkanFeatures::default())
+}
+
+/// As [`open`], with some of the features that the real device has.
+pub fn open_with(cx: &Context, features: VulkanFeatures) -> Outcome<(Device, Stream)> {
     if REAL.get().is_none() {
         let owner = cx.builder().open()?;
         let ((loader, instance), device) =
             (instance(&handles(&owner)), functions(&handles(&owner)));
         _ = REAL.set(Real { loader, instance, device, owner });
     }
-    let shimmed =
-        handles(&real().owner).loader(of_instance as _).features(VulkanFeatures::default());
+    let shimmed = handles(&real().owner).loader(of_instance as _).features(features);
     // SAFETY: the owner stays for good, and the shim passes each call on to its driver.
     let builder = unsafe { cx.builder().adopt(RawDevice::vulkan(shimmed), ()) };
     let device = builder.wait(WaitPlan::block()).open()?;
@@ -95,11 +99,11 @@ pub fn open_as_gpu(cx: &Context) -> Outcome<(Device, Stream)> {
 
 /// The function called `name` among those listed, or else `other`.
 macro_rules! find {
-    ($name:expr, $($known:literal => $function:ident as $ty:ident,)* _ => $other:expr) => {
+    ($name:expr, $($known:literal => $($function:ident)::+ as $ty:ident,)* _ => $other:expr) => {
         // SAFETY: the name is a C string, and each function has the type that Vulkan gives it.
         unsafe {
             match CStr::from_ptr($name).to_bytes() {
-                $($known => std::mem::transmute::<vk::$ty, vk::PFN_vkVoidFunction>($function),)*
+                $($known => std::mem::transmute::<vk::$ty, vk::PFN_vkVoidFunction>($($function)::+),)*
                 _ => $other,
             }
         }
@@ -115,6 +119,8 @@ unsafe extern "system" fn of_instance(
         b"vkGetPhysicalDeviceProperties" => properties as PFN_vkGetPhysicalDeviceProperties,
         b"vkGetPhysicalDeviceExternalSemaphoreProperties" =>
             exports as PFN_vkGetPhysicalDeviceExternalSemaphoreProperties,
+        b"vkGetPhysicalDeviceQueueFamilyProperties" =>
+            clock::families as PFN_vkGetPhysicalDeviceQueueFamilyProperties,
         _ => (real().loader)(of, name)
     }
 }
@@ -125,7 +131,10 @@ unsafe extern "system" fn of_device(of: vk::Device, name: *const c_char) -> vk::
         b"vkCmdPipelineBarrier" => barrier as PFN_vkCmdPipelineBarrier,
         b"vkGetSemaphoreCounterValue" => read as PFN_vkGetSemaphoreCounterValue,
         b"vkCreateShaderModule" => shader as PFN_vkCreateShaderModule,
-        b"vkAllocateMemory" => allocate as PFN_vkAllocateMemory,
+        b"vkAllocateMemory" => memory::allocate as PFN_vkAllocateMemory,
+        b"vkFreeMemory" => memory::free as PFN_vkFreeMemory,
+        b"vkMapMemory" => memory::map as PFN_vkMapMemory,
+        b"vkCmdCopyQueryPoolResults" => clock::copy_time as PFN_vkCmdCopyQueryPoolResults,
         b"vkDestroyCommandPool" => destroy_pool as PFN_vkDestroyCommandPool,
         b"vkDestroySemaphore" => keep_semaphore as PFN_vkDestroySemaphore,
         b"vkQueueWaitIdle" => wait_idle as PFN_vkQueueWaitIdle,
@@ -142,6 +151,7 @@ unsafe extern "system" fn properties(
     unsafe {
         *to = real().instance.get_physical_device_properties(of);
         (*to).limits.max_storage_buffer_range = MOST_RANGE;
+        (*to).limits.timestamp_period = clock::TICK_NANOS as f32;
         (*to).device_type = match GPU.load(SeqCst) {
             true => vk::PhysicalDeviceType::DISCRETE_GPU,
             false => vk::PhysicalDeviceType::CPU,
@@ -262,21 +272,6 @@ unsafe extern "system" fn shader(
         let capabilities = instructions(words).filter(|it| it[0] == 0x0002_0011);
         MOST_CAPABILITIES.fetch_max(capabilities.count(), SeqCst);
         (real().device.fp_v1_0().create_shader_module)(of, info, callbacks, to)
-    }
-}
-
-unsafe extern "system" fn allocate(
-    of: vk::Device,
-    info: *const vk::MemoryAllocateInfo<'_>,
-    callbacks: *const vk::AllocationCallbacks<'_>,
-    to: *mut vk::DeviceMemory,
-) -> vk::Result {
-    // SAFETY: the caller's terms are passed on.
-    unsafe {
-        if (*info).allocation_size >= HUGE as u64 {
-            HUGE_ALLOCATIONS.pass();
-        }
-        (real().device.fp_v1_0().allocate_memory)(of, info, callbacks, to)
     }
 }
 

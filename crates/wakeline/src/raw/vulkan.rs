@@ -64,6 +64,8 @@ pub struct VulkanFeatures {
     pub int64: bool,
     /// `shaderBufferInt64Atomics` and `shaderSharedInt64Atomics`.
     pub int64_atomics: bool,
+    /// `shaderBufferInt64Atomics` alone, which [`int64_atomics`](Self::int64_atomics) implies.
+    pub int64_buffer_atomics: bool,
     /// `shaderFloat16`, with 16-bit access to storage and uniform buffers.
     pub float16: bool,
     /// `shaderFloat64`.
@@ -74,6 +76,13 @@ pub struct VulkanFeatures {
     pub maintenance4: bool,
     /// `nullDescriptor`, with which a kernel can tell that a buffer is empty.
     pub null_descriptor: bool,
+}
+
+impl VulkanFeatures {
+    #[cfg(feature = "vulkan")]
+    pub(crate) fn any_int64_atomics(self) -> bool {
+        self.int64_atomics || self.int64_buffer_atomics
+    }
 }
 
 impl VulkanHandles {

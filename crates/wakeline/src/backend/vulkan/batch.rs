@@ -2,7 +2,6 @@
 //! own, so it is recycled in two calls and needs no lock.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use ash::vk;
 use wakeline_core::Time;
@@ -35,8 +34,8 @@ pub(super) struct Batch {
     pub pipeline: vk::Pipeline,
     pub first_launch: Option<Arc<Finish>>,
     pub stamp: Option<Stamp>,
-    /// The host's time and the device's ticks when the stamp was recorded.
-    reading: Option<(Time, u64)>,
+    /// The host's time when the stamp was recorded, and the device's ticks if it tells them.
+    reading: (Time, Option<u64>),
     /// A word that its last command sets. When amdgpu resets a GPU, it signals the work that it
     /// cancels, and no call need report that.
     mark: Option<Buffer>,
@@ -89,7 +88,7 @@ impl Batch {
             pipeline: vk::Pipeline::null(),
             first_launch: None,
             stamp: None,
-            reading: None,
+            reading: (Time::ZERO, None),
             mark: (!gpu.is_software()).then(|| Buffer::small(gpu, 4)).transpose()?,
             hazards: Hazards::default(),
             clock: None,
@@ -240,16 +239,11 @@ impl Batch {
         Ok(range)
     }
 
-    fn clock_bits(&self) -> u32 {
-        let gpu = self.gpu();
-        gpu.adapter.families[gpu.handles.queue_family as usize].timestamp_valid_bits
-    }
-
     /// Has the device note the time once all before is done, if it can. A batch takes one stamp.
     pub fn note_time(&mut self, stamp: &Stamp) -> Result<()> {
         let gpu = &self.pool.gpu;
         let (query, ticks) = match &self.clock {
-            _ if self.clock_bits() == 0 => return Ok(()),
+            _ if !gpu.clock.exists() => return Ok(()),
             Some(clock) => clock,
             None => {
                 let info = vk::QueryPoolCreateInfo::default().query_type(vk::QueryType::TIMESTAMP);
@@ -269,8 +263,7 @@ impl Batch {
             device.cmd_write_timestamp(commands, vk::PipelineStageFlags::BOTTOM_OF_PIPE, query, 0);
             device.cmd_copy_query_pool_results(commands, query, 0, 1, buffer, offset, bytes, flags);
         }
-        let host = now();
-        self.reading = gpu.read_clock().map(|ticks| (host, ticks));
+        self.reading = (now(), gpu.read_clock());
         self.stamp = Some(stamp.clone());
         Ok(())
     }
@@ -280,31 +273,9 @@ impl Batch {
     pub fn deliver_time(&mut self) {
         let Some((stamp, (_, ticks))) = self.stamp.take().zip(self.clock.as_mut()) else { return };
         let ticks = bytemuck::pod_read_unaligned(&ticks.bytes_mut()[..8]);
-        stamp.set(self.time_of(ticks));
-        if let Some((host, earlier)) = self.reading {
-            // From the difference, as the clock may have wrapped between the two.
-            stamp.relate(
-                host + self.time_of(u64::wrapping_sub(ticks, earlier)),
-                self.time_of(ticks),
-            );
-        }
+        let (clock, (host, earlier)) = (&self.gpu().clock, self.reading);
+        let time = clock.time(host, ticks);
+        stamp.set(time);
+        earlier.inspect(|earlier| stamp.relate(host + clock.between(*earlier, ticks), time));
     }
-
-    fn time_of(&self, ticks: u64) -> Duration {
-        duration(ticks, self.clock_bits(), self.gpu().adapter.limits.timestamp_period)
-    }
-}
-
-/// In fixed point, as a clock may count from 1970 and a float would then lose the nanoseconds.
-fn duration(ticks: u64, bits: u32, nanos_each: f32) -> Duration {
-    let ticks = u128::from(ticks & u64::MAX >> (64 - bits));
-    let nanos = (ticks * (f64::from(nanos_each) * f64::from(1u32 << 30)) as u128) >> 30;
-    Duration::from_nanos(nanos as u64)
-}
-
-#[test]
-fn ticks_keep_their_nanoseconds_and_lose_their_invalid_bits() {
-    let late = 1 << 60;
-    assert_eq!(duration(late + 1, 64, 1.0) - duration(late, 64, 1.0), Duration::from_nanos(1));
-    assert_eq!(duration(late + 1000, 36, 52.25), Duration::from_nanos(52_250));
 }

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use ash::vk::Handle;
 use ash::{ext, khr, vk};
 
+use super::clock::Clock;
 use super::handle::Call;
 use super::instance::{self, Adapter};
 use super::memory::Heaps;
@@ -26,8 +27,9 @@ pub(super) struct Gpu {
     pub heaps: ManuallyDrop<Heaps>,
     /// Set by the first call that shows a loss: later calls may succeed.
     pub lost: OnceLock<Error>,
+    pub clock: Clock,
     /// Reads the device's clock, if the extension for that is known to be enabled.
-    clock: Option<ext::calibrated_timestamps::Device>,
+    calibrator: Option<ext::calibrated_timestamps::Device>,
     /// With none, the device is ours to destroy.
     owner: Option<Keep>,
 }
@@ -96,6 +98,7 @@ impl Gpu {
                 has12.shader_buffer_int64_atomics,
                 has12.shader_shared_int64_atomics,
             ]),
+            int64_buffer_atomics: every(&[has10.shader_int64, has12.shader_buffer_int64_atomics]),
             float16: words && every(&[has12.shader_float16]),
             float64: every(&[has10.shader_float64]),
             dot_product: is13,
@@ -119,7 +122,7 @@ impl Gpu {
             .uniform_and_storage_buffer8_bit_access(bytes)
             .storage_push_constant8(every(&[has12.storage_push_constant8]))
             .shader_float16(features.float16)
-            .shader_buffer_int64_atomics(features.int64_atomics)
+            .shader_buffer_int64_atomics(features.int64_buffer_atomics)
             .shader_shared_int64_atomics(features.int64_atomics)
             .shader_subgroup_extended_types(true)
             .uniform_buffer_standard_layout(true)
@@ -229,11 +232,13 @@ impl Gpu {
         device: ash::Device,
         handles: VulkanHandles,
         adapter: Adapter,
-        clock: Option<ext::calibrated_timestamps::Device>,
+        calibrator: Option<ext::calibrated_timestamps::Device>,
         owner: Option<Keep>,
     ) -> Result<Arc<Self>> {
         let heaps = ManuallyDrop::new(Heaps::new(instance, &device, adapter.physical)?);
-        Ok(Arc::new(Self { device, handles, adapter, heaps, lost: OnceLock::new(), clock, owner }))
+        let bits = adapter.families[handles.queue_family as usize].timestamp_valid_bits;
+        let (clock, lost) = (Clock::new(bits, adapter.limits.timestamp_period), OnceLock::new());
+        Ok(Arc::new(Self { device, handles, adapter, heaps, lost, clock, calibrator, owner }))
     }
 
     /// The ticks that a timestamp would have now.
@@ -241,7 +246,7 @@ impl Gpu {
         let clock =
             [vk::CalibratedTimestampInfoEXT::default().time_domain(vk::TimeDomainEXT::DEVICE)];
         // SAFETY: the extension is enabled, and the device lists this clock.
-        unsafe { self.clock.as_ref()?.get_calibrated_timestamps(&clock) }.ok()?.0.pop()
+        unsafe { self.calibrator.as_ref()?.get_calibrated_timestamps(&clock) }.ok()?.0.pop()
     }
 
     /// Whether the driver runs on the CPU, with no watchdog, no reset and no limit on its queue.

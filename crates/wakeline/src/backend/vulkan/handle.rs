@@ -21,6 +21,7 @@ impl<T> Call<T> for VkResult<T> {
             let kind = match code {
                 vk::Result::ERROR_OUT_OF_HOST_MEMORY
                 | vk::Result::ERROR_OUT_OF_DEVICE_MEMORY
+                | vk::Result::ERROR_MEMORY_MAP_FAILED
                 | vk::Result::ERROR_TOO_MANY_OBJECTS => ErrorKind::OutOfMemory,
                 vk::Result::ERROR_DEVICE_LOST => ErrorKind::DeviceLost,
                 _ => ErrorKind::Driver,

@@ -11,8 +11,8 @@ use naga::valid::Capabilities;
 
 use super::gpu::Gpu;
 use super::handle::{Call, Owned};
-use super::spirv;
 use super::undecorate::undecorate;
+use super::{atomics, spirv};
 use crate::backend::exit::Busy;
 use crate::backend::wgsl::{self, Layout, Limit, Limits, Shader};
 use crate::backend::{Kernel, KernelInfo};
@@ -35,6 +35,7 @@ impl Kernel for Pipeline {}
 /// SPIR-V is taken where a source has both forms, as only Vulkan can use it.
 pub(super) fn build(gpu: &Arc<Gpu>, source: &Source) -> Result<Vec<(KernelInfo, Box<dyn Kernel>)>> {
     let built = |mut info, layout: Layout, pushes, words: &[u32]| {
+        atomics::check(words, gpu.handles.features)?;
         if !gpu.handles.features.null_descriptor {
             // A driver may round the stand-in for an empty buffer up to a word.
             layout.need_an_element(&mut info, false, |binding| binding.measured);
@@ -96,7 +97,7 @@ fn capabilities(gpu: &Gpu) -> Capabilities {
     let optional = [
         (has.int16, Capabilities::SHADER_INT16),
         (has.int64, Capabilities::SHADER_INT64),
-        (has.int64_atomics, atomics),
+        (has.any_int64_atomics(), atomics),
         (has.float16, Capabilities::SHADER_FLOAT16),
         (has.float64, Capabilities::FLOAT64),
         (
@@ -117,7 +118,7 @@ fn writer_capabilities(gpu: &Gpu) -> naga::FastHashSet<spv::Capability> {
         (has.int8, &[Int8]),
         (has.int16, &[Int16]),
         (has.int64, &[Int64]),
-        (has.int64_atomics, &[Int64Atomics]),
+        (has.any_int64_atomics(), &[Int64Atomics]),
         (has.float16, &[Float16]),
         (has.float64, &[Float64]),
         (has.int16 || has.float16, &[StorageBuffer16BitAccess, UniformAndStorageBuffer16BitAccess]),

@@ -62,13 +62,32 @@ impl Range {
     }
 }
 
+/// gpu-allocator has a kind only for the device's lack of memory. It keeps the driver's other codes
+/// as text.
 fn refusal(error: AllocationError) -> Error {
-    match error {
-        AllocationError::OutOfMemory => Err::<(), _>(vk::Result::ERROR_OUT_OF_DEVICE_MEMORY)
-            .call("vkAllocateMemory")
-            .unwrap_err(),
-        other => Error::new(ErrorKind::Driver, other),
-    }
+    use vk::Result as Code;
+    let mut codes = [
+        Code::ERROR_OUT_OF_HOST_MEMORY,
+        Code::ERROR_OUT_OF_DEVICE_MEMORY,
+        Code::ERROR_TOO_MANY_OBJECTS,
+        Code::ERROR_MEMORY_MAP_FAILED,
+        Code::ERROR_DEVICE_LOST,
+    ]
+    .into_iter();
+    let (call, code) = match &error {
+        AllocationError::OutOfMemory => {
+            ("vkAllocateMemory", Some(Code::ERROR_OUT_OF_DEVICE_MEMORY))
+        }
+        AllocationError::Internal(text) => {
+            ("vkAllocateMemory", codes.find(|code| text.ends_with(&format!("{code:?}"))))
+        }
+        AllocationError::FailedToMap(text) => {
+            ("vkMapMemory", codes.find(|code| *text == code.to_string()))
+        }
+        _ => ("", None),
+    };
+    let known = code.and_then(|code| Err::<(), _>(code).call(call).err());
+    known.unwrap_or_else(|| Error::new(ErrorKind::Driver, error))
 }
 
 impl Heaps {

@@ -2,7 +2,9 @@
 //!
 //! A stream is a timeline semaphore and a series of batches on one of the device's queues.
 
+mod atomics;
 mod batch;
+mod clock;
 mod command;
 mod flight;
 mod gpu;

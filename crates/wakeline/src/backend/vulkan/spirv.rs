@@ -55,7 +55,7 @@ fn check(capability: u32, has: VulkanFeatures) -> Result<()> {
         Some(Capability::Int8) => (has.int8, "shaderInt8"),
         Some(Capability::Int16) => (has.int16, "shaderInt16"),
         Some(Capability::Int64) => (has.int64, "shaderInt64"),
-        Some(Capability::Int64Atomics) => (has.int64_atomics, "shaderBufferInt64Atomics"),
+        Some(Capability::Int64Atomics) => (has.any_int64_atomics(), "shaderBufferInt64Atomics"),
         Some(Capability::Float16) => (has.float16, "shaderFloat16"),
         Some(Capability::Float64) => (has.float64, "shaderFloat64"),
         Some(
