@@ -35,6 +35,7 @@ mod kernels;
 #[cfg(target_os = "macos")]
 mod metal;
 mod model;
+mod opencl;
 mod probe;
 mod rig;
 mod support;

@@ -52,6 +52,7 @@ fn counters_follow_the_operations(cx: &Context) -> Outcome {
 
 fn timed_events_measure_the_device(cx: &Context) -> Outcome {
     let ((_, stream), (_, elsewhere)) = (cx.open()?, cx.open()?);
+    crate::opencl::needs_timer(&stream)?;
     let (began, start) = (Instant::now(), stream.record_timed());
     start.wait()?;
     let (held, gate, end) = (Instant::now(), gate(&stream)?, stream.record_timed());
@@ -99,6 +100,7 @@ fn a_timed_event_tells_when_it_finished_on_the_hosts_clock(cx: &Context) -> Outc
 
 fn a_time_is_read_while_later_work_holds_the_device(cx: &Context) -> Outcome {
     let (device, stream) = cx.open()?;
+    crate::opencl::needs_timer(&stream)?;
     let (busy, start, end) = (device.stream()?, stream.record_timed(), stream.record_timed());
     let (latch, held) = (Latch::hold(&busy)?, busy.record());
     end.wait()?;

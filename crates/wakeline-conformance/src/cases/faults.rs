@@ -159,11 +159,10 @@ fn a_failed_allocation_queue_or_free_leaves_the_device_usable(cx: &Context) -> O
 
 fn a_command_that_ends_abnormally_fails_the_device(cx: &Context) -> Outcome {
     let (device, stream) = cx.open_with(|builder| builder.wait(WaitPlan::block()))?;
-    let Latch::OpenCl(user_event) = Latch::hold(&stream)? else { unreachable!("it is OpenCL") };
+    let work = crate::opencl::Doomed::queue(&stream)?;
     let (mut event, woken) = (stream.record(), Count::default());
     assert!(poll(&mut event, &waker(woken.adder())).is_pending());
-    let user_event = std::ptr::with_exposed_provenance_mut(user_event);
-    cl3::event::set_user_event_status(user_event, -1).expect("a failed status");
+    work.fail();
     eventually("the waiter is woken", || woken.get() > 0);
     fails(block_on(event), DeviceLost, &["abnormally"]);
     eventually("the whole device has failed", || device.stream().is_err());
@@ -173,10 +172,9 @@ fn a_command_that_ends_abnormally_fails_the_device(cx: &Context) -> Outcome {
 /// PoCL passes success to a callback that is set on an event that has already failed.
 fn a_notification_armed_after_a_failure_does_not_hide_it(cx: &Context) -> Outcome {
     let (_device, stream) = cx.open_with(|builder| builder.wait(WaitPlan::block()))?;
-    let Latch::OpenCl(user_event) = Latch::hold(&stream)? else { unreachable!("it is OpenCL") };
+    let work = crate::opencl::Doomed::queue(&stream)?;
     let event = stream.record();
-    let user_event = std::ptr::with_exposed_provenance_mut(user_event);
-    cl3::event::set_user_event_status(user_event, -1).expect("a failed status");
+    work.fail();
     // This arms a notification with no query before it.
     drop(stream);
     fails(block_on(event), DeviceLost, &["abnormally"]);

@@ -76,6 +76,7 @@ mod memory;
 #[cfg(target_os = "macos")]
 mod metal;
 mod model;
+mod opencl;
 mod order;
 mod pipeline;
 mod scale;
@@ -113,6 +114,7 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         cpu::CASES,
         #[cfg(target_os = "macos")]
         metal::CASES,
+        opencl::CASES,
         vulkan_devices::CASES,
         vulkan_batches::CASES,
         vulkan_waits::CASES,

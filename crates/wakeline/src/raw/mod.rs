@@ -4,6 +4,7 @@ mod semaphore;
 mod vulkan;
 
 use std::ffi::c_void;
+use std::sync::{Mutex, PoisonError};
 
 pub use semaphore::Semaphore;
 #[cfg(feature = "vulkan")]
@@ -227,9 +228,38 @@ pub struct Raw {
     pub stream: RawStream,
     /// The buffers, in the order given.
     pub buffers: Vec<RawBuffer>,
+    /// The addresses that [`adopt_event`](Self::adopt_event) was given.
+    pub(crate) events: Mutex<Vec<usize>>,
 }
 
 impl Raw {
+    /// On OpenCL, takes over a `cl_event` of the closure's work, whose failure is then the stream's.
+    /// Other back ends need no events, and ignore it.
+    ///
+    /// PoCL fails all commands after one that has failed. rusticl and Intel's runtime for the CPU
+    /// do not, so there only the event shows a failure.
+    ///
+    /// ```
+    /// use std::ffi::c_void;
+    /// use wakeline::{Raw, RawStream};
+    ///
+    /// # fn sgemm(queue: *mut c_void) -> *mut c_void { unimplemented!() }
+    /// fn multiply(raw: &Raw) -> wakeline::Result<()> {
+    ///     let RawStream::OpenCl { queue, .. } = raw.stream else { unreachable!() };
+    ///     // SAFETY: the library gives its command's event to its caller.
+    ///     unsafe { raw.adopt_event(sgemm(queue)) };
+    ///     Ok(())
+    /// }
+    /// ```
+    ///
+    /// # Safety
+    /// `event` is null, which is ignored, or the event of a command that the closure has queued, or
+    /// one that such a command waits for. The caller gives up one reference to it.
+    pub unsafe fn adopt_event(&self, event: *mut c_void) {
+        let mut events = self.events.lock().unwrap_or_else(PoisonError::into_inner);
+        events.extend((!event.is_null()).then(|| event.expose_provenance()));
+    }
+
     /// `handle` gives the driver's name for the allocation that a region is in.
     pub(crate) fn new(
         stream: RawStream,
@@ -242,6 +272,6 @@ impl Raw {
             }
             None => RawBuffer { handle: std::ptr::null_mut(), offset: 0, bytes: 0 },
         };
-        Self { stream, buffers: buffers.iter().map(raw).collect() }
+        Self { stream, buffers: buffers.iter().map(raw).collect(), events: Mutex::default() }
     }
 }

@@ -2,11 +2,11 @@
 
 use std::ffi::c_void;
 use std::ptr;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 
 use cl3::command_queue::*;
 use cl3::kernel::set_kernel_arg;
-use cl3::memory::{CL_BUFFER_CREATE_TYPE_REGION, create_sub_buffer};
+use cl3::memory::CL_MEM_ALLOC_HOST_PTR;
 use cl3::types::CL_NON_BLOCKING;
 use smallvec::SmallVec;
 
@@ -15,9 +15,10 @@ use super::Context;
 use super::handle::{Call, Owned};
 use super::kernel::ClKernel;
 use super::memory::{self, buffer};
+use super::view::{View, view};
 use crate::backend::exit::{self, Busy};
 use crate::backend::{Argument, Command, Launch, Region};
-use crate::{DeviceKind, Raw, RawStream, Result};
+use crate::{DeviceKind, ErrorKind, Raw, RawStream, Result};
 
 /// The longest pattern that the driver repeats.
 pub(super) const MAX_PATTERN: usize = 128;
@@ -105,11 +106,16 @@ impl<'a> Encoder<'a> {
                 // The first makes sure that a failure below counts as halfway: the closure may have
                 // queued work that uses the buffers.
                 self.marker()?;
+                // rusticl ends the commands of a flush together, and the closure's may be held.
+                flush(queue).call("clFlush")?;
                 let raw = Raw::new(RawStream::OpenCl { queue }, buffers, buffer);
                 let result = closure.take().map_or(Ok(()), |closure| closure(&raw));
+                let adopted = raw.events.into_inner().unwrap_or_else(PoisonError::into_inner);
+                let adopted = adopted.into_iter().map(ptr::with_exposed_provenance_mut);
+                self.events.extend(adopted.map(Owned::event));
                 // Without the second, nothing would tell when that work is done.
                 self.marker().map_err(|error| {
-                    error.then_as(crate::ErrorKind::DeviceLost, "foreign work cannot be followed")
+                    error.then_as(ErrorKind::DeviceLost, "foreign work cannot be followed")
                 })?;
                 result
             }
@@ -201,38 +207,31 @@ impl<'a> Encoder<'a> {
         self.queued("clEnqueueFillBuffer", event)
     }
 
-    /// Whether a kernel has to be given a copy of `region`, as no sub-buffer can start there. Only
-    /// a device that wants more than `SLICE_ALIGN` has such regions.
-    fn needs_copy(&self, region: &Region) -> bool {
-        region.offset > 0 && !region.offset.is_multiple_of(self.context.align)
+    /// A new buffer that holds what `region` does.
+    fn copy_of(&mut self, region: &Region) -> Result<Owned> {
+        let mut attempt = |flags| -> Result<Owned> {
+            let copy = memory::create(self.context, flags, region.bytes)?;
+            self.copy((buffer(region), region.offset), (copy.raw(), 0), region.bytes)?;
+            Ok(copy)
+        };
+        // Emptying the pool could block, so host memory stands in where the device has none.
+        attempt(0).or_else(|error| match error.kind() {
+            ErrorKind::OutOfMemory => attempt(CL_MEM_ALLOC_HOST_PTR),
+            _ => Err(error),
+        })
     }
 
-    /// A `cl_mem` that starts where `region` does.
+    /// A `cl_mem` that starts where `region` does, and whether that is a copy.
     #[inline]
-    fn view(&mut self, region: &Region) -> Result<*mut c_void> {
-        if region.offset == 0 {
-            return Ok(buffer(region));
-        }
-        let view = if self.needs_copy(region) {
-            let copy = memory::create(self.context, 0, region.bytes)?;
-            self.copy((buffer(region), region.offset), (copy.raw(), 0), region.bytes)?;
-            copy
-        } else {
-            let range = [region.offset, region.bytes];
-            // SAFETY: `range` has the layout of a `cl_buffer_region`, and is within the buffer.
-            let part = unsafe {
-                create_sub_buffer(
-                    buffer(region),
-                    0,
-                    CL_BUFFER_CREATE_TYPE_REGION,
-                    range.as_ptr().cast(),
-                )
-            };
-            Owned::memory(part.call("clCreateSubBuffer")?)
+    fn argument(&mut self, region: &Region) -> Result<(*mut c_void, bool)> {
+        let (made, is_copy) = match view(self.context, region)? {
+            View::Kept(raw) => return Ok((raw, false)),
+            View::Temporary(part) => (part, false),
+            View::None => (self.copy_of(region)?, true),
         };
-        let raw = view.raw();
-        self.temporaries.push(Arc::new(view));
-        Ok(raw)
+        let raw = made.raw();
+        self.temporaries.push(Arc::new(made));
+        Ok((raw, is_copy))
     }
 
     /// # Safety
@@ -249,15 +248,11 @@ impl<'a> Encoder<'a> {
             match arg {
                 Argument::Scalar { bytes, .. } => set(index, bytes.len(), bytes.as_ptr().cast())?,
                 Argument::Buffer { region, written, .. } => {
-                    let view =
-                        region.as_ref().map_or(Ok(ptr::null_mut()), |region| self.view(region))?;
-                    set(index, size_of_val(&view), (&raw const view).cast())?;
-                    copied.extend(
-                        region
-                            .iter()
-                            .filter(|region| *written && self.needs_copy(region))
-                            .map(|region| (view, region)),
-                    );
+                    let given = region.as_ref().map(|region| self.argument(region)).transpose()?;
+                    let (raw, is_copy) = given.unwrap_or_default();
+                    set(index, size_of_val(&raw), (&raw const raw).cast())?;
+                    copied
+                        .extend(region.iter().filter(|_| *written && is_copy).map(|to| (raw, to)));
                 }
             }
         }
@@ -294,8 +289,8 @@ impl<'a> Encoder<'a> {
             self.temporaries.push(event);
             exit::watch_main_thread();
         }
-        copied.into_iter().try_for_each(|(view, region)| {
-            self.copy((view, 0), (buffer(region), region.offset), region.bytes)
+        copied.into_iter().try_for_each(|(copy, region)| {
+            self.copy((copy, 0), (buffer(region), region.offset), region.bytes)
         })
     }
 }

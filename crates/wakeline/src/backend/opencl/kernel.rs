@@ -1,7 +1,7 @@
 //! Builds programs, and asks their kernels what they take.
 
 use std::collections::BTreeSet;
-use std::ffi::c_void;
+use std::ffi::{CString, c_void};
 use std::ptr;
 use std::sync::Arc;
 
@@ -34,6 +34,25 @@ pub(super) struct ClKernel {
 
 impl Kernel for ClKernel {}
 
+/// The option for the newest OpenCL C of a device with this `CL_DEVICE_VERSION`. With none, most
+/// drivers compile 1.2 and PoCL 3.0.
+pub(super) fn language(version: &str) -> &'static str {
+    // Drivers add these to the options of every build. PoCL 7.1 fails if two name a language.
+    let variables = [
+        "POCL_EXTRA_BUILD_FLAGS",
+        "AMD_OCL_BUILD_OPTIONS",
+        "AMD_OCL_BUILD_OPTIONS_APPEND",
+        "OCLGRIND_BUILD_OPTIONS",
+    ];
+    let chooses = |name| std::env::var(name).is_ok_and(|options| options.contains("-cl-std"));
+    match version.trim_start_matches("OpenCL ").chars().next() {
+        _ if variables.into_iter().any(chooses) => "",
+        Some('3') => "-cl-std=CL3.0",
+        Some('2') => "-cl-std=CL2.0",
+        _ => "",
+    }
+}
+
 pub(super) fn build(
     context: &Arc<Context>,
     source: &Source,
@@ -41,15 +60,23 @@ pub(super) fn build(
     let code = source.code(Language::OpenCl).ok_or_else(|| source.lacks("opencl"))?;
     // The line's end keeps the text from being empty, which the driver reads as NUL-terminated.
     let text = format!("{}\n", String::from_utf8_lossy(code));
-    let program = create_program_with_source(context.context.raw(), &[&text]);
+    let program = compile(context, &text, context.language).or_else(|error| {
+        if context.language.is_empty() {
+            return Err(error);
+        }
+        // Later versions have more built-in names and stricter pointers, so old source may need 1.2.
+        compile(context, &text, "-cl-std=CL1.2").map_err(|_| error)
+    })?;
+    let kernels = create_kernels_in_program(program.raw()).call("clCreateKernelsInProgram")?;
+    let kernels: Vec<_> = kernels.into_iter().map(Owned::kernel).collect();
+    kernels.into_iter().map(|kernel| describe(context, kernel)).collect()
+}
+
+fn compile(context: &Context, text: &str, language: &str) -> Result<Owned> {
+    let program = create_program_with_source(context.context.raw(), &[text]);
     let program = Owned::program(program.call("clCreateProgramWithSource")?);
-    let built = build_program(
-        program.raw(),
-        &[context.device],
-        c"-cl-kernel-arg-info",
-        None,
-        ptr::null_mut(),
-    );
+    let options = CString::new(format!("-cl-kernel-arg-info {language}")).expect("it has no NUL");
+    let built = build_program(program.raw(), &[context.device], &options, None, ptr::null_mut());
     built.call("clBuildProgram").map_err(|error| {
         let log = get_program_build_info(program.raw(), context.device, CL_PROGRAM_BUILD_LOG);
         let log = log.map(String::from).unwrap_or_default();
@@ -58,9 +85,7 @@ pub(super) fn build(
             format_args!("the OpenCL source did not compile:\n{}\ncause", log.trim()),
         )
     })?;
-    let kernels = create_kernels_in_program(program.raw()).call("clCreateKernelsInProgram")?;
-    let kernels: Vec<_> = kernels.into_iter().map(Owned::kernel).collect();
-    kernels.into_iter().map(|kernel| describe(context, kernel)).collect()
+    Ok(program)
 }
 
 fn describe(context: &Arc<Context>, kernel: Owned) -> Result<(KernelInfo, Box<dyn Kernel>)> {

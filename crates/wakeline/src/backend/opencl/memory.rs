@@ -5,19 +5,26 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 
-use cl3::command_queue::{enqueue_map_buffer, enqueue_unmap_mem_object, finish};
+use cl3::command_queue::{
+    enqueue_map_buffer, enqueue_unmap_mem_object, enqueue_write_buffer, finish,
+};
+use cl3::error_codes::{CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST, CL_OUT_OF_RESOURCES};
+use cl3::event::{CL_EVENT_COMMAND_EXECUTION_STATUS, get_event_info, wait_for_events};
 use cl3::memory::{
     CL_MAP_READ, CL_MAP_WRITE, CL_MEM_ALLOC_HOST_PTR, CL_MEM_READ_WRITE, create_buffer,
 };
-use cl3::types::CL_BLOCKING;
+use cl3::types::{CL_BLOCKING, CL_NON_BLOCKING};
 
 use super::Context;
 use super::handle::{Call, Owned};
+use super::view::Views;
 use crate::backend::exit::Busy;
 use crate::backend::{Memory, Place, Region};
-use crate::{Result, SLICE_ALIGN};
+use crate::{DeviceKind, ErrorKind, Result, SLICE_ALIGN};
 
 pub(super) struct ClMemory {
+    /// Before `buffer`, so that they are released first.
+    pub views: Views,
     buffer: Owned,
     /// Null for device memory. Host memory stays mapped, and is only ever used by its address.
     mapped: *mut c_void,
@@ -37,6 +44,38 @@ pub(super) fn create(context: &Context, flags: u64, bytes: usize) -> Result<Owne
     buffer.call("clCreateBuffer").map(Owned::memory)
 }
 
+/// A buffer that has its memory. Most drivers allocate only at a buffer's first use, when a failure
+/// would be the stream's and the pool could no longer give way.
+fn on_device(context: &Context, bytes: usize) -> Result<Owned> {
+    if context.kind == DeviceKind::Cpu {
+        // It is the same memory there, and comes at once.
+        return create(context, CL_MEM_ALLOC_HOST_PTR, bytes);
+    }
+    static BYTE: u8 = 0;
+    let (buffer, byte) = (create(context, 0, bytes)?, (&raw const BYTE).cast());
+    let queue = context.mapper.raw();
+    // SAFETY: the buffer has a byte, and the source is there for good.
+    let write = unsafe {
+        enqueue_write_buffer(queue, buffer.raw(), CL_NON_BLOCKING, 0, 1, byte, 0, ptr::null())
+    };
+    let status = write.map(Owned::event).and_then(|event| {
+        // The wait's own error would not tell why the write failed.
+        let waited = wait_for_events(&[event.raw()]);
+        match i32::from(get_event_info(event.raw(), CL_EVENT_COMMAND_EXECUTION_STATUS)?) {
+            code @ ..0 => Err(code),
+            _ => waited,
+        }
+    });
+    let used = status.call("clEnqueueWriteBuffer").map_err(|error| match status {
+        // The first is how some drivers say it, and the second follows another buffer's failure.
+        Err(CL_OUT_OF_RESOURCES | CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST) => {
+            error.then_as(ErrorKind::OutOfMemory, "the buffer's first use failed")
+        }
+        _ => error,
+    });
+    used.map(|()| buffer)
+}
+
 /// The `cl_mem` that a region of device memory is in.
 #[inline]
 pub(super) fn buffer(region: &Region) -> *mut c_void {
@@ -46,8 +85,9 @@ pub(super) fn buffer(region: &Region) -> *mut c_void {
 impl ClMemory {
     pub fn new(context: Arc<Context>, place: Place, bytes: usize) -> Result<Self> {
         let mut mapped = ptr::null_mut();
+        let views = Views::default();
         if place == Place::Device {
-            return Ok(Self { buffer: create(&context, 0, bytes)?, mapped, context });
+            return Ok(Self { views, buffer: on_device(&context, bytes)?, mapped, context });
         }
         // A mapping is aligned only as far as the device's own types need.
         let bytes = bytes + SLICE_ALIGN;
@@ -68,7 +108,7 @@ impl ClMemory {
             )
         };
         Owned::event(map.call("clEnqueueMapBuffer")?);
-        Ok(Self { buffer, mapped, context })
+        Ok(Self { views, buffer, mapped, context })
     }
 }
 

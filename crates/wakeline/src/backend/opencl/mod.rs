@@ -2,6 +2,7 @@
 //!
 //! It uses `cl3`, the thin layer under `opencl3`, whose own owners panic when a release fails.
 
+mod callback;
 mod command;
 mod device;
 mod gate;
@@ -9,8 +10,7 @@ mod handle;
 mod kernel;
 mod memory;
 mod queue;
-#[cfg(test)]
-mod tests;
+mod view;
 
 use std::ptr;
 use std::sync::{Arc, Weak};
@@ -29,12 +29,18 @@ use crate::{DeviceKind, RawDevice, Result, SLICE_ALIGN, Source};
 
 /// What every object of one device needs, and keeps alive.
 struct Context {
-    /// Maps and unmaps pinned memory, so that this waits for no stream.
+    /// Maps pinned memory and gives a buffer its first use, so that these wait for no stream.
     mapper: Owned,
     context: Owned,
     device: cl_device_id,
     /// Sub-buffers start at multiples of this many bytes.
     align: usize,
+    /// Whether a sub-buffer may be released while its parent is in use. PoCL 7.1 crashes.
+    releases_views: bool,
+    /// The option that chooses the newest OpenCL C of the device, unless the user has chosen one.
+    language: &'static str,
+    /// Whether its events have times. rusticl 22.3 has no timer, and gives constants.
+    has_clock: bool,
     max_block: [usize; 3],
     local_memory: usize,
     max_buffer: usize,
@@ -75,13 +81,16 @@ fn open(
     exit::watch();
     let sides = property::<Vec<usize>>(device, CL_DEVICE_MAX_WORK_ITEM_SIZES)?;
     let align = (property::<u32>(device, CL_DEVICE_MEM_BASE_ADDR_ALIGN)? as usize / 8).max(1);
-    #[cfg(test)]
-    let align = align.max(tests::LEAST_ALIGN.get());
+    let version = property::<String>(device, CL_DEVICE_VERSION)?;
     Ok(Arc::new(OpenCl(Arc::new(Context {
         mapper: queue::create(&context, device)?,
         context,
         device,
         align,
+        releases_views: !version.to_lowercase().contains("pocl"),
+        has_clock: property::<usize>(device, CL_DEVICE_PROFILING_TIMER_RESOLUTION)
+            .is_ok_and(|nanos| nanos > 0),
+        language: kernel::language(&version),
         max_block: [0, 1, 2].map(|side| sides.get(side).copied().unwrap_or(1)),
         max_buffer: size(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE)?,
         local_memory: size(device, CL_DEVICE_LOCAL_MEM_SIZE)?,
@@ -120,7 +129,7 @@ impl Backend for OpenCl {
     }
 
     fn alloc_blocks(&self, place: Place, _: usize) -> bool {
-        place == Place::Host
+        place == Place::Host || self.0.kind != DeviceKind::Cpu
     }
 
     fn fills(&self, _: &Region, pattern: &[u8]) -> bool {

@@ -9,11 +9,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cl3::command_queue::*;
-use cl3::error_codes::error_text;
+use cl3::error_codes::*;
 use cl3::event::*;
 use wakeline_core::{Bell, Line, Port, Progress, Time};
 
 use super::Context;
+use super::callback::{self, Wanted};
 use super::command::Encoder;
 use super::gate::Gate;
 use super::handle::{Call, Owned};
@@ -57,6 +58,8 @@ struct State {
     gate: Option<Arc<Gate>>,
     reached: u64,
     fault: Fault,
+    /// Whether a call has found no memory. A driver may fail the later ones for that.
+    starved: bool,
 }
 
 struct Queued {
@@ -72,6 +75,11 @@ pub(super) fn create(context: &Owned, device: *mut c_void) -> Result<Owned> {
     // SAFETY: the device is the context's. This is the call that 1.2 and later versions all have.
     let queue = unsafe { create_command_queue(context.raw(), device, CL_QUEUE_PROFILING_ENABLE) };
     queue.call("clCreateCommandQueue").map(Owned::queue)
+}
+
+/// The error of a command that has ended with `code`.
+fn abnormal(kind: ErrorKind, code: i32) -> Error {
+    Error::vendor(kind, "a queued command", code.into(), error_text(code))
 }
 
 impl State {
@@ -109,10 +117,11 @@ impl State {
         call.filter(|_| self.reached < value).map(|call| call.event.share_event()).transpose()
     }
 
-    /// Moves past the calls that have finished well. Any error is fatal: what a context does after
-    /// a command has failed is up to the driver.
+    /// Moves past the calls that have ended. One that found no memory has not run, and fails only
+    /// this queue. Any other error is fatal: what a context does after that is up to the driver.
     fn advance(&mut self) -> Result<()> {
         let (mut finished, mut failure, heard) = (self.spent, None, self.heard.load());
+        let mut last_good = None;
         let mut looked = false;
         while let Some(call) = self.calls.get(finished) {
             if heard < self.number(finished) && self.number(finished) <= self.trusted.0 && !looked {
@@ -124,29 +133,29 @@ impl State {
             }
             let status = get_event_info(call.event.raw(), CL_EVENT_COMMAND_EXECUTION_STATUS);
             match status.call("clGetEventInfo").map(i32::from) {
-                Ok(CL_COMPLETE) => finished += 1,
+                Ok(CL_COMPLETE) => last_good = Some(finished),
                 Ok(1..) => break,
+                Ok(code @ CL_MEM_OBJECT_ALLOCATION_FAILURE) => {
+                    let before = finished.checked_sub(1).map_or(0, |at| self.calls[at].value);
+                    let from = before.max(self.reached) + 1;
+                    self.fault.note(from, abnormal(ErrorKind::OutOfMemory, code));
+                    self.starved = true;
+                }
+                Ok(CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST) if self.starved => {}
                 failed => {
-                    let abnormal = |code: i32| {
-                        Error::vendor(
-                            ErrorKind::Driver,
-                            "a queued command",
-                            code.into(),
-                            error_text(code),
-                        )
-                    };
-                    failure = Some(failed.map_or_else(|error| error, abnormal));
+                    let driver = |code| abnormal(ErrorKind::Driver, code);
+                    failure = Some(failed.map_or_else(|error| error, driver));
                     break;
                 }
             }
+            finished += 1;
+        }
+        if let Some(last) = last_good.filter(|last| self.number(*last) != heard) {
+            // Seeing the status does not make the results visible, but this does, without blocking.
+            wait_for_events(&[self.calls[last].event.raw()]).call("clWaitForEvents")?;
         }
         if finished > self.spent {
-            let last = &self.calls[finished - 1];
-            if self.number(finished - 1) != heard {
-                // Seeing the status does not make the results visible, but this does, without blocking.
-                wait_for_events(&[last.event.raw()]).call("clWaitForEvents")?;
-            }
-            self.reached = last.value;
+            self.reached = self.calls[finished - 1].value;
             for Queued { event, stamp, .. } in self.calls.range(self.spent..finished) {
                 let Some((stamp, queued)) = stamp else { continue };
                 let time = |of| {
@@ -231,40 +240,6 @@ fn adopt(context: &Context, raw: RawStream) -> Result<Owned> {
     Ok(Owned::queue(queue))
 }
 
-/// A request for a notification, which the driver holds as a pointer.
-type Request = Box<Option<Wanted>>;
-
-struct Wanted {
-    value: u64,
-    bell: Bell,
-    /// The call's number, and where to store it.
-    heard: (u64, Arc<Line>),
-}
-
-/// Boxes for reuse, so that waiting allocates nothing. Never held across a driver call.
-static SPARE_REQUESTS: Mutex<Vec<Request>> = Mutex::new(Vec::new());
-const MOST_SPARE: usize = 256;
-
-extern "C" fn on_completion(_: *mut c_void, _: i32, request: *mut c_void) {
-    // SAFETY: this is the box that `notify` leaked, and a callback runs at most once.
-    let mut request: Request = unsafe { Box::from_raw(request.cast()) };
-    let due = request.take();
-
-    let mut spare = SPARE_REQUESTS.lock();
-    if spare.len() < MOST_SPARE {
-        spare.push(request);
-    }
-    drop(spare);
-    if let Some(Wanted { value, bell, heard: (number, line) }) = due {
-        bell.ring(value);
-        // The store comes last, with nothing slow left to do: the driver may hold the event's lock
-        // until we return, and a spinner that sees the store asks for that lock at once.
-        let last = line.clone();
-        drop((bell, line));
-        last.store(number);
-    }
-}
-
 impl Port for ClQueue {
     type Error = Error;
 
@@ -291,16 +266,8 @@ impl Port for ClQueue {
             bell.ring(value);
             return true;
         };
-        let mut request = SPARE_REQUESTS.lock().pop().unwrap_or_default();
-        *request = Some(Wanted { value, bell: bell.clone(), heard });
-        let request = Box::into_raw(request);
-        let armed =
-            set_event_callback(event.raw(), CL_COMPLETE, on_completion, request.cast()).is_ok();
-        if !armed {
-            // SAFETY: the driver did not take the box.
-            drop(unsafe { Box::from_raw(request) });
-        }
-        armed
+        let shares_thread = self.context.kind != DeviceKind::Cpu;
+        callback::request(&event, Wanted { value, bell: bell.clone(), heard, shares_thread })
     }
 }
 
@@ -309,7 +276,10 @@ impl Queue for ClQueue {
         let mut encoder = Encoder::new(&self.context, &self.queue);
         let gate = self.gate_for(command);
         encoder.after = gate.as_deref().map(Gate::raw);
-        let stamp = if let Command::Stamp(it) = command { Some((it.clone(), now())) } else { None };
+        let stamp = match command {
+            Command::Stamp(stamp) if self.context.has_clock => Some((stamp.clone(), now())),
+            _ => None,
+        };
         // SAFETY: by this function's terms.
         let result = unsafe { encoder.encode(command) };
         let Some(event) = encoder.events.pop() else { return result };
@@ -353,6 +323,8 @@ impl Queue for ClQueue {
     fn wait(&self, fence: Fence) -> Result<()> {
         let fence = fence.downcast::<Option<Owned>>().expect("a fence is of the same device");
         let Some(event) = *fence else { return Ok(()) };
+        // rusticl ends the commands of a flush together, so the barrier would hold earlier ones.
+        self.flush()?;
         // SAFETY: the list is one live event of this context.
         let barrier = unsafe { enqueue_barrier_with_wait_list(self.queue.raw(), 1, &event.raw()) };
         self.state.lock().push(Owned::event(barrier.call("clEnqueueBarrierWithWaitList")?));

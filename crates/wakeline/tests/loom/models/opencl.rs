@@ -1,5 +1,7 @@
 //! OpenCL's queues, and the gate that they share during a burst.
 
+#[path = "../../../src/backend/opencl/callback.rs"]
+mod callback;
 #[path = "../../../src/backend/opencl/gate.rs"]
 mod gate;
 #[path = "../../../src/backend/opencl/queue.rs"]

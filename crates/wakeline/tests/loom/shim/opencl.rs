@@ -62,6 +62,7 @@ pub struct Context<Gate> {
     pub context: handle::Owned,
     pub device: Handle,
     pub kind: DeviceKind,
+    pub has_clock: bool,
     pub gate: Mutex<Weak<Gate>>,
 }
 
@@ -75,7 +76,13 @@ impl<Gate> Context<Gate> {
     pub fn new() -> Arc<Self> {
         OBJECTS.lock().clear();
         let (device, gate) = Default::default();
-        Arc::new(Self { context: handle::Owned(0), device, kind: DeviceKind::Cpu, gate })
+        Arc::new(Self {
+            context: handle::Owned(0),
+            device,
+            kind: DeviceKind::Cpu,
+            has_clock: true,
+            gate,
+        })
     }
 
     pub fn raw(&self) -> Handle {
@@ -147,6 +154,9 @@ pub mod command {
 /// The modules of the crate of this name.
 pub mod cl3 {
     pub mod error_codes {
+        pub const CL_MEM_OBJECT_ALLOCATION_FAILURE: i32 = -4;
+        pub const CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST: i32 = -14;
+
         pub fn error_text(_: i32) -> &'static str {
             "an error"
         }

@@ -1,0 +1,233 @@
+//! What OpenCL drivers do differently. Most cases run on the [shim](crate::opencl::shim).
+
+use futures::{FutureExt, TryStreamExt, stream};
+use wakeline::{Buffer, Pipeline, SLICE_ALIGN};
+
+use super::prelude::*;
+use crate::model::{Settings, World};
+use crate::opencl::{Doomed, shim};
+
+cases! {
+    Backend("opencl") => [
+        slices_are_launched_while_their_buffer_is_in_use,
+        a_buffer_keeps_a_bounded_number_of_sub_buffers,
+        a_slice_where_no_sub_buffer_can_start_is_copied_in_and_out,
+        the_pool_gives_way_to_a_lazy_allocation,
+        the_copy_of_a_slice_that_finds_no_memory_loses_no_device,
+        a_held_callback_thread_delays_no_other_wait,
+        kernels_get_the_newest_language_and_older_ones_still_build,
+        a_language_that_the_user_chose_is_kept,
+        foreign_work_fails_the_stream_though_later_commands_succeed,
+        a_barrier_shares_no_flush_with_earlier_work,
+        a_device_without_a_timer_gives_no_time,
+        random_programs_hold_on_the_shim,
+    ],
+}
+
+const MIB: usize = 1 << 20;
+/// The elements between two places where a sub-buffer can start on the shim.
+const STEP: usize = 512 / size_of::<u32>();
+
+/// Adds 1 to a slice at each of `starts`, and after each to the whole of a new buffer.
+fn bump_slices(stream: &Stream, starts: &[usize]) -> Outcome<Buffer<u32>> {
+    let len = starts.iter().max().expect("there is a start") + STEP;
+    let (kernels, mut x) = (Kernels::build(stream.device())?, stream.zeros(len)?);
+    let mut expected = vec![starts.len() as u32; len];
+    for (round, &start) in starts.iter().enumerate() {
+        kernels.bump(stream, x.slice_mut(start..start + 8)?)?;
+        kernels.bump(stream, &mut x)?;
+        expected[start..start + 8].iter_mut().for_each(|element| *element += 1);
+        if round % 12 == 11 {
+            stream.record().wait()?;
+        }
+    }
+    assert!(read(stream, &x)? == expected);
+    Ok(x)
+}
+
+/// On the real driver: PoCL 7.1 crashes here if each launch makes and releases a sub-buffer.
+fn slices_are_launched_while_their_buffer_is_in_use(cx: &Context) -> Outcome {
+    let starts = Vec::from_iter((0..crate::scaled(20_000)).map(|round| STEP * (1 + round % 7)));
+    bump_slices(&cx.open()?.1, &starts).map(drop)
+}
+
+fn a_buffer_keeps_a_bounded_number_of_sub_buffers(cx: &Context) -> Outcome {
+    let (device, stream) = shim::open(cx)?;
+    let few = bump_slices(&stream, &[STEP, 2 * STEP].repeat(20))?;
+    assert_eq!(shim::sub_buffers(), 2);
+    let many = bump_slices(&stream, &Vec::from_iter((1..=100).map(|place| place * STEP)))?;
+    assert_eq!(shim::sub_buffers(), 2 + 64);
+    drop((device, stream, few, many));
+    eventually("they go with their buffers", || shim::sub_buffers() == 0);
+    Ok(())
+}
+
+/// A pipeline's burst holds commands back on the CPU, which must not reorder the copies around a
+/// launch.
+fn a_slice_where_no_sub_buffer_can_start_is_copied_in_and_out(cx: &Context) -> Outcome {
+    const HALF: usize = STEP / 2;
+    let gpu = shim::open(cx)?.0;
+    shim::ON_CPU.store(true, SeqCst);
+    for device in [gpu, cx.open()?.0] {
+        let (kernels, data) = (Kernels::build(&device)?, Vec::from_iter(0..6 * HALF as u32));
+        let starts = [(1, 0), (0, 1), (3, 2), (4, 3), (1, 4)].map(|(x, y)| (x * HALF, y * HALF));
+        let results = Pipeline::new(&device).map(stream::iter(starts), move |lane, (from, to)| {
+            let (kernels, data) = (kernels.clone(), data.clone());
+            async move {
+                let stream = lane.stream();
+                let (x, mut y) = (stream.upload(&data)?, stream.upload(&data)?);
+                kernels.add(stream, 1000, x.slice(from..from + 8)?, y.slice_mut(to..to + 9)?)?;
+                let mut expected = data.clone();
+                (0..8).for_each(|at| expected[to + at] = data[from + at] + 1000);
+                wakeline::Result::<_>::Ok((stream.download(&y).await?, expected))
+            }
+        });
+        let results: Vec<_> = block_on(results.try_collect())?;
+        assert_eq!(results.len(), starts.len());
+        results.into_iter().for_each(|(got, expected)| assert_eq!(got, expected));
+    }
+    Ok(())
+}
+
+fn the_pool_gives_way_to_a_lazy_allocation(cx: &Context) -> Outcome {
+    let (device, stream) = shim::open(cx)?;
+    for late in [false, true] {
+        shim::FAILS_LATE.store(late, SeqCst);
+        // No size fits what the pool keeps of the one before, nor beside it.
+        for size in [10 * MIB, 12 * MIB] {
+            assert_eq!(read(&stream, stream.zeros::<u8>(size)?.slice(..1)?)?, [0]);
+            eventually("it is pooled", || device.memory().in_use == 0);
+        }
+        fails(block_on(device.alloc::<u8>(shim::CARD + 1)), OutOfMemory, &["ALLOCATION_FAILURE"]);
+        block_on(device.alloc::<u8>(1))?;
+        works(&stream);
+    }
+    Ok(())
+}
+
+fn the_copy_of_a_slice_that_finds_no_memory_loses_no_device(cx: &Context) -> Outcome {
+    let (device, stream) = shim::open(cx)?;
+    let (kernels, mut x) = (Kernels::build(&device)?, stream.zeros::<u32>(10 * MIB / 4)?);
+    let start = SLICE_ALIGN / size_of::<u32>();
+    kernels.bump(&stream, x.slice_mut(start..)?)?;
+    assert_eq!(read(&stream, x.slice(..=start)?)?, [&vec![0; start][..], &[1]].concat());
+
+    // A driver that tells only afterwards leaves no second try.
+    shim::FAILS_LATE.store(true, SeqCst);
+    let (latch, before) = (Latch::hold(&stream)?, stream.record());
+    kernels.bump(&stream, x.slice_mut(start..)?)?;
+    let after = stream.record();
+    latch.open();
+    fails(after.wait(), OutOfMemory, &["ALLOCATION_FAILURE"]);
+    before.wait()?;
+    drop(x);
+    eventually("the buffer is released", || device.memory().in_use == 0);
+    works(&device.stream()?);
+    Ok(())
+}
+
+fn a_held_callback_thread_delays_no_other_wait(cx: &Context) -> Outcome {
+    const ROUNDS: u32 = 10;
+    let (device, stream) = shim::open(cx)?;
+    let (sibling, (_, elsewhere)) = (device.stream()?, shim::open(cx)?);
+    let earlier = Vec::from_iter((0..ROUNDS).map(|_| (Latch::hold(&stream), stream.record())));
+    let (long, held) = (Latch::hold(&stream)?, Task::start(stream.record()));
+    let mut backstops = 0;
+    let mut finish = |latch: Outcome<Latch>, event: Event| -> Outcome {
+        let task = Task::start(event.report().boxed());
+        latch?.open();
+        backstops += task.finish()?.backstop_queries;
+        // A loaded machine may make a few waits long.
+        assert!(backstops < ROUNDS / 2, "only the backstop finds the work finished");
+        Ok(())
+    };
+    // Work before the awaited on its own stream, and then work on others.
+    earlier.into_iter().try_for_each(|(latch, event)| finish(latch, event))?;
+    for stream in [&sibling, &elsewhere] {
+        (0..ROUNDS).try_for_each(|_| finish(Latch::hold(stream), stream.record()))?;
+    }
+    long.open();
+    Ok(held.finish()?)
+}
+
+/// The version that a kernel is compiled as, after `preamble`.
+fn language(stream: &Stream, preamble: &str) -> Outcome<u32> {
+    let text = format!("{preamble} kernel void k(global uint *y) {{ *y = __OPENCL_C_VERSION__; }}");
+    let kernel = block_on(stream.device().build(Source::new().opencl(text)))?.kernel("k")?;
+    let mut y = stream.zeros::<u32>(1)?;
+    // SAFETY: the kernel writes one element.
+    unsafe { stream.launch(&kernel, Grid::new(1, 1), (&mut y,)) }?;
+    Ok(read(stream, &y)?[0])
+}
+
+fn kernels_get_the_newest_language_and_older_ones_still_build(cx: &Context) -> Outcome {
+    let (device, stream) = shim::open(cx)?;
+    if !device.info().driver.starts_with("OpenCL 3") {
+        return skip("the driver lacks OpenCL C 3.0");
+    }
+    assert_eq!(language(&stream, "")?, 300);
+    // Later versions have a type of this name.
+    assert_eq!(language(&stream, "typedef float atomic_int;")?, 120);
+    Ok(())
+}
+
+fn a_language_that_the_user_chose_is_kept(cx: &Context) -> Outcome {
+    let (device, stream) = cx.open()?;
+    if cx.step.is_some() {
+        assert_eq!(language(&stream, "")?, 120);
+        return Ok(());
+    }
+    if !device.info().driver.contains("PoCL") {
+        return skip("the driver takes no options from POCL_EXTRA_BUILD_FLAGS");
+    }
+    cx.rerun("chosen", &[("POCL_EXTRA_BUILD_FLAGS", "-cl-std=CL1.2".as_ref())]).map(drop)
+}
+
+fn foreign_work_fails_the_stream_though_later_commands_succeed(cx: &Context) -> Outcome {
+    let (_, stream) = shim::open(cx)?;
+    let (x, before) = (stream.upload(&[1u8])?, stream.record());
+    before.wait()?;
+    let (work, data) = (Doomed::queue(&stream)?, stream.download(&x));
+    work.fail();
+    fails(block_on(data), DeviceLost, &["abnormally"]);
+    Ok(before.wait()?)
+}
+
+/// Behind a gate, the feeder gives the driver all of the work at once.
+fn a_barrier_shares_no_flush_with_earlier_work(cx: &Context) -> Outcome {
+    let (device, stream) = shim::open(cx)?;
+    let (sibling, mut x) = (device.stream()?, block_on(device.alloc::<u8>(4))?);
+    let (theirs, gate) = (Latch::hold(&sibling)?, gate(&stream)?);
+    stream.fill(&mut x, 1)?;
+    let (first, ours) = (stream.record(), Latch::hold(&stream)?);
+    stream.fill(&mut x, 2)?;
+    let second = stream.record();
+    stream.wait_for(&sibling.record())?;
+    let data = stream.download(&x);
+    gate.signal(1);
+    for (before, latch) in [(first, ours), (second, theirs)] {
+        before.wait()?;
+        latch.open();
+    }
+    assert_eq!(block_on(data)?, [2; 4]);
+    Ok(())
+}
+
+fn a_device_without_a_timer_gives_no_time(cx: &Context) -> Outcome {
+    let (_, stream) = shim::open(cx)?;
+    let (start, end) = (stream.record_timed(), stream.record_timed());
+    end.wait()?;
+    assert!(end.elapsed_since(&start).is_err_and(|error| error.to_string().contains("no time")));
+    fails(end.finished_at(), Unsupported, &[]);
+    Ok(())
+}
+
+fn random_programs_hold_on_the_shim(cx: &Context) -> Outcome {
+    shim::open(cx)?;
+    let (world, mut rng) = (World::open(cx, 2, Settings::default())?, fastrand::Rng::with_seed(0));
+    for _ in 0..12 {
+        world.play(&mut rng)?;
+    }
+    world.close();
+    Ok(())
+}
