@@ -14,7 +14,6 @@ use crate::workload::{Job, SPARE_KERNEL};
 /// Launches a job, and gives the time at which the host learnt of its end.
 type Way = fn(&Bare, Job) -> Result<u64>;
 
-/// The first is the zero for a device whose clock the host cannot read.
 const WAYS: [(&str, Way); 4] = [
     ("spin", |Bare { driver, lab, .. }, job| {
         let ticket = driver.launch(job, None)?;
@@ -60,7 +59,8 @@ pub fn run(bare: &Bare, tell: Teller) -> Result<()> {
     Ok(())
 }
 
-/// Each way's samples in microseconds, with the ways taking turns.
+/// Each way's samples in microseconds, with the ways taking turns. Where the host cannot read the
+/// device's clock, they are round trips above the fastest way's median.
 fn lateness(bare: &Bare, length: u32, jobs: usize) -> Result<[Vec<f64>; WAYS.len()]> {
     let (clock, mut times) = (bare.lab.clock, Vec::new());
     for (slot, (_, way)) in (0..).zip(WAYS.iter().cycle().take(jobs * WAYS.len())) {
@@ -72,6 +72,7 @@ fn lateness(bare: &Bare, length: u32, jobs: usize) -> Result<[Vec<f64>; WAYS.len
     };
     let all: Vec<_> = times.into_iter().zip(bare.lab.finishes()?).map(since).collect();
     let of = |way| all.iter().copied().skip(way).step_by(WAYS.len());
-    let [zero] = percentiles(of(0), [50]).filter(|_| !clock.is_shared()).unwrap_or_default();
+    let medians = (0..WAYS.len()).filter_map(|way| Some(percentiles(of(way), [50])?[0]));
+    let zero = medians.reduce(f64::min).filter(|_| !clock.is_shared()).unwrap_or_default();
     Ok(std::array::from_fn(|way| of(way).map(|time| time - zero).collect()))
 }

@@ -42,7 +42,8 @@ impl Program {
                 let mut known = architectures(cuda).iter();
                 let is_target = |sm: &&i32| {
                     let names = [format!("sm_{sm}"), format!("compute_{sm}")];
-                    target.as_ref().is_none_or(|target| names.contains(target))
+                    let is_own = |target: &str| **sm >= 90 && target == format!("sm_{sm}a");
+                    target.as_ref().is_none_or(|target| names.contains(target) || is_own(target))
                 };
                 let Some(sm) = known.find(is_target) else {
                     self.log =

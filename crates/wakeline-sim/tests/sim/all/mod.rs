@@ -1,6 +1,7 @@
 #[macro_use]
 mod raw;
 
+mod compilers;
 mod contexts;
 mod faults;
 mod harness;
@@ -28,6 +29,7 @@ pub fn main() -> ExitCode {
         injection::add,
         loading::add,
         vendors::add,
+        compilers::add,
         contexts::add,
         streams::add,
         stalls::add,

@@ -5,7 +5,7 @@ use std::ptr;
 
 use super::context::Context;
 use super::image::{Image, text};
-use super::sys::{self, Api, Compiler, Status, fetch, sdk_folders};
+use super::sys::{self, Api, Compiler, Status, fetch};
 use crate::{Error, ErrorKind, Result};
 
 struct Program<'a> {
@@ -44,6 +44,8 @@ fn cuda_target(compiler: &Compiler, capability: c_int) -> Result<String> {
         compiler.architectures(known.as_mut_ptr()).ok().map(|()| known)?
     };
     match known.iter().filter(|known| **known <= capability).max() {
+        // From Hopper on, instructions such as `wgmma` need the target of that GPU alone.
+        Some(same) if *same == capability && capability >= 90 => Ok(format!("sm_{capability}a")),
         Some(same) if *same == capability => Ok(format!("sm_{capability}")),
         Some(earlier) => Ok(format!("compute_{earlier}")),
         None => Err(Error::new(
@@ -70,9 +72,10 @@ pub(super) fn compile(context: &Context, code: &[u8]) -> Result<Image> {
         Api::Cuda => Some(cuda_target(compiler, context.hardware.capability)?),
         Api::Hip => context.hardware.info.architecture.clone(),
     };
-    let includes = sdk_folders(api, "include").into_iter().filter(|folder| folder.is_dir());
+    let includes = compiler.headers();
+    tracing::info!(compiler = ?compiler.path, target, ?includes, "compiling {language} source");
     let options = target.map(|target| format!("--gpu-architecture={target}")).into_iter();
-    let options = options.chain(includes.take(1).map(|folder| format!("-I{}", folder.display())));
+    let options = options.chain(includes.iter().map(|folder| format!("-I{}", folder.display())));
     let options: Vec<_> = options.flat_map(CString::new).collect();
     let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
 

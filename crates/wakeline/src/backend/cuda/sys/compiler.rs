@@ -1,9 +1,11 @@
 //! NVRTC and hiprtc: their functions, and how they are found.
 
 use std::ffi::{CStr, c_char, c_int};
+use std::path::PathBuf;
 
+use super::driver::sdk_folders;
 use super::table::{Explain, MISSING, open};
-use super::{Api, Driver, Program, Status, sdk_folders};
+use super::{Api, Driver, Program, Status, toolkit};
 use crate::{Error, ErrorKind, Result};
 
 functions! {
@@ -21,7 +23,9 @@ functions! {
             architecture_count(count: *mut c_int) = "nvrtcGetNumSupportedArchs" | "";
             architectures(architectures: *mut c_int) = "nvrtcGetSupportedArchs" | "";
         }
-        optional {}
+        optional {
+            version(major: *mut c_int, minor: *mut c_int) = "nvrtcVersion" | "";
+        }
     }
 }
 
@@ -30,6 +34,8 @@ pub(super) const ERROR_NAME: (&str, &str) = ("nvrtcGetErrorString", "hiprtcGetEr
 
 pub(in crate::backend) struct Compiler {
     api: Api,
+    /// Its library.
+    pub path: PathBuf,
     functions: Functions,
     error_name: Option<unsafe extern "C" fn(c_int) -> *const c_char>,
 }
@@ -62,13 +68,35 @@ impl Compiler {
         let checked = |(library, file): (&'static libloading::Library, String)| {
             let functions = Functions::load(api, library);
             functions.check(api, &file)?;
+            let path =
+                toolkit::path_of(&file, functions.create.map_or(std::ptr::null(), |it| it as _));
             // SAFETY: the symbol has this type, and its library is never unloaded.
             let error_name = unsafe { library.get(api.pick(ERROR_NAME.0, ERROR_NAME.1)) };
-            Ok(Self { api, functions, error_name: error_name.ok().map(|symbol| *symbol) })
+            Ok(Self { api, path, functions, error_name: error_name.ok().map(|symbol| *symbol) })
         };
-        // Before ROCm 7 the compiler is in the runtime's library too, and at first only there.
-        let built_in = |error: Error| checked((driver.library, String::new())).map_err(|_| error);
-        open(&names, &folders).and_then(checked).or_else(built_in)
+        let found = open(&names, &folders);
+        if api == Api::Hip {
+            // Before ROCm 7 the compiler is in the runtime's library too, and at first only there.
+            let built_in =
+                |error: Error| checked((driver.library, String::new())).map_err(|_| error);
+            return found.and_then(checked).or_else(built_in);
+        }
+        let in_python = |_| open(&names, &[folders, toolkit::python_folders(&names)].concat());
+        let (nvrtc, mut version) = (found.or_else(in_python).and_then(checked)?, (0, 0));
+        // SAFETY: the call only writes the two numbers.
+        if unsafe { nvrtc.version(&mut version.0, &mut version.1) }.code == 0 {
+            toolkit::load_builtins(&nvrtc.path, version);
+        }
+        Ok(nvrtc)
+    }
+
+    /// The folders in which `#include` looks: the compiler's own, and then the SDK's.
+    pub fn headers(&self) -> Vec<PathBuf> {
+        let own = (self.api == Api::Cuda).then(|| toolkit::own_headers(&self.path));
+        let sdk = sdk_folders(self.api, "include").into_iter().find(|folder| folder.is_dir());
+        // CUDA 13 moved `cuda/std` and CUB, which other headers include too, into `cccl`.
+        let with_cccl = |folder: PathBuf| [folder.clone(), folder.join("cccl")];
+        own.into_iter().flatten().chain(sdk).flat_map(with_cccl).filter(|it| it.is_dir()).collect()
     }
 
     fn status(&self, call: &'static str, code: c_int) -> Status<'_> {

@@ -13,13 +13,13 @@ mod compiler;
 mod driver;
 #[cfg(all(test, target_os = "linux"))]
 mod headers;
+mod toolkit;
 
 use std::ffi::{c_int, c_uint, c_void};
 
 pub use bind::{Bound, Scope};
 pub(super) use compiler::Compiler;
 pub use compiler::find_compiler;
-pub(super) use driver::sdk_folders;
 pub use driver::{Driver, batches_launches};
 pub use table::{Status, fetch};
 
