@@ -1,8 +1,43 @@
 //! `wakeline bench`, on one short section. Figures are checked for sense, never for speed.
 
-use std::process::{Command, Output};
+use std::process::{Command, ExitCode, Output};
 
+use libtest_mimic::{Arguments, Completion, Trial};
 use serde_json::Value;
+
+fn main() -> ExitCode {
+    macro_rules! test {
+        ($body:ident, $lack:expr) => {
+            Trial::ignorable_test(stringify!($body), || Ok(unless($lack, $body)))
+        };
+    }
+    let tests = vec![
+        test!(every_waiter_resumes_after_its_kernel_on_every_device, None),
+        test!(without_a_shared_clock_the_spin_is_the_zero_of_latency, lack_of_opencl()),
+        test!(the_plot_names_the_waiters, lack_of_cpu_times()),
+        test!(a_run_that_cannot_plot_leaves_the_file_as_it_was, None),
+        test!(bad_options_are_named, None),
+    ];
+    libtest_mimic::run(&Arguments::from_args(), tests).exit_code()
+}
+
+/// Runs a test, or skips it for what the machine lacks.
+fn unless(lack: Option<String>, test: fn()) -> Completion {
+    lack.map(Completion::ignored_with).unwrap_or_else(|| {
+        test();
+        Completion::Completed
+    })
+}
+
+/// `CI=true` requires OpenCL, so there its absence fails the test.
+fn lack_of_opencl() -> Option<String> {
+    let is_required = std::env::var("CI").is_ok_and(|ci| ci.eq_ignore_ascii_case("true"));
+    wakeline::Device::open("opencl").err().filter(|_| !is_required).map(|why| why.to_string())
+}
+
+fn lack_of_cpu_times() -> Option<String> {
+    (!cfg!(target_os = "linux")).then(|| "only Linux tells each thread's CPU time".into())
+}
 
 fn bench(args: &[&str]) -> Output {
     let mut command = Command::new(env!("CARGO_BIN_EXE_wakeline"));
@@ -19,7 +54,6 @@ fn row<'a>(report: &'a Value, waiter: &str) -> &'a Value {
     report["rows"].as_array().unwrap().iter().find(|row| row["waiter"] == waiter).unwrap()
 }
 
-#[test]
 fn every_waiter_resumes_after_its_kernel_on_every_device() {
     for info in wakeline::devices().iter().filter(|info| info.kind == wakeline::DeviceKind::Cpu) {
         let report = report(&["--device", &info.to_string(), "--only", "Steady 200 US"]);
@@ -34,11 +68,7 @@ fn every_waiter_resumes_after_its_kernel_on_every_device() {
     }
 }
 
-#[test]
 fn without_a_shared_clock_the_spin_is_the_zero_of_latency() {
-    if wakeline::Device::open("opencl").is_err() {
-        return eprintln!("skipped: there is no OpenCL device");
-    }
     let report = report(&["--device", "opencl", "--only", "empty", "--no-shared-clock"]);
     assert_eq!(
         (&report["shared_clock"], &row(&report, "spin")["p50_us"]),
@@ -46,8 +76,6 @@ fn without_a_shared_clock_the_spin_is_the_zero_of_latency() {
     );
 }
 
-#[cfg(target_os = "linux")]
-#[test]
 fn the_plot_names_the_waiters() {
     let folder = tempfile::tempdir().unwrap();
     let path = format!("{}/plot.svg", folder.path().display());
@@ -58,7 +86,6 @@ fn the_plot_names_the_waiters() {
     );
 }
 
-#[test]
 fn a_run_that_cannot_plot_leaves_the_file_as_it_was() {
     let folder = tempfile::tempdir().unwrap();
     let path = format!("{}/plot.svg", folder.path().display());
@@ -70,7 +97,6 @@ fn a_run_that_cannot_plot_leaves_the_file_as_it_was() {
     }
 }
 
-#[test]
 fn bad_options_are_named() {
     for (args, cause) in [
         (["--device", "gpu"], "no device \"gpu\""),

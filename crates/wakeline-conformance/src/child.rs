@@ -90,8 +90,10 @@ pub(crate) fn run(
         let (stdout, stderr) = (text(stdout)?, text(stderr)?);
         let reason = stdout.rsplit_once(ENDED).map(|(_, reason)| reason.trim());
         let failed = |what: &str| Verdict::Failed(format!("{what}\n{stderr}").trim().into());
-        let verdict = match (status, status.and_then(|status| status.code()), reason) {
-            (None, ..) => failed(&format!("hung: the watchdog ended it after {limit:?}")),
+        let verdict = match (&status, status.as_ref().ok().and_then(ExitStatus::code), reason) {
+            (Err(threads), ..) => {
+                failed(&format!("hung: the watchdog ended it after {limit:.0?}\n{threads}"))
+            }
             // Vulkan's validation layer prints there, and changes no result.
             _ if stdout.contains("Validation ") => failed(&stdout),
             // A sanitizer's report changes no exit code in a forked child, or during the exit.
@@ -99,8 +101,8 @@ pub(crate) fn run(
             (_, Some(0), Some(_)) => Verdict::Passed,
             (_, Some(code), Some(why)) if code == SKIPPED.into() => Verdict::Skipped(why.into()),
             (_, Some(1), Some(why)) => failed(why),
-            (Some(status), _, Some(_)) => failed(&format!("after main returned: {status}")),
-            (Some(status), ..) => failed(&format!("the case ended with {status}")),
+            (Ok(status), _, Some(_)) => failed(&format!("after main returned: {status}")),
+            (Ok(status), ..) => failed(&format!("the case ended with {status}")),
         };
         Ok(Ended { verdict, stderr })
     };
@@ -110,15 +112,16 @@ pub(crate) fn run(
     })
 }
 
-/// Gives `None` if the child had to be killed.
-fn watch(mut child: Child, limit: Duration) -> io::Result<Option<ExitStatus>> {
+/// If the child had to be killed, gives what its threads were doing in place of a status.
+fn watch(mut child: Child, limit: Duration) -> io::Result<Result<ExitStatus, String>> {
     let start = Instant::now();
     while start.elapsed() < limit {
         if let Some(status) = child.try_wait()? {
-            return Ok(Some(status));
+            return Ok(Ok(status));
         }
-        thread::sleep((start.elapsed() / 16).clamp(Duration::from_millis(1), limit / 1000));
+        thread::sleep((start.elapsed() / 16).min(limit / 1000).max(Duration::from_millis(1)));
     }
+    let threads = wakeline_meter::threads_of(child.id()).join("\n");
     child.kill()?;
-    child.wait().map(|_| None)
+    child.wait().map(|_| Err(threads))
 }

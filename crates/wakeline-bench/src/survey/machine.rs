@@ -19,8 +19,7 @@ pub fn run(tell: Teller) -> Result<()> {
     tell.found("monotonic_clock_step_us", json!(step(|| Some(origin.elapsed()))));
     let cpu = || ThreadTime::try_now().ok().map(|time| time.as_duration());
     tell.found("thread_cpu_clock_step_us", json!(step(cpu)));
-    let queued = std::fs::read_to_string("/proc/thread-self/schedstat");
-    tell.found("tells_time_queued_for_a_core", queued.is_ok().into());
+    tell.found("tells_time_queued_for_a_core", time_queued().is_some().into());
 
     tell.doing("starting each host of timers");
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
@@ -54,6 +53,12 @@ pub fn run(tell: Teller) -> Result<()> {
         })?;
     }
     Ok(())
+}
+
+/// How long this thread has waited for a core so far. Only Linux tells.
+pub fn time_queued() -> Option<Duration> {
+    let figures = std::fs::read_to_string("/proc/thread-self/schedstat").ok()?;
+    figures.split(' ').nth(1)?.parse().ok().map(Duration::from_nanos)
 }
 
 /// The least that `clock` was seen to advance by, in microseconds.

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use cpu_time::ThreadTime;
-use serde_json::json;
 
+use super::machine::time_queued;
 use super::{Bare, Teller, spread};
 use crate::report::percentiles;
 use crate::workload::{Job, SPARE_KERNEL};
@@ -41,13 +41,14 @@ pub fn run(bare: &Bare, tell: Teller) -> Result<()> {
     tell.doing("blocking on long kernels");
     bare.drain()?;
     // Long enough for a CPU clock that ticks every 16 ms.
-    let (start, cpu) = (Instant::now(), ThreadTime::try_now()?);
-    (0..8).try_for_each(|_| bare.occupy(Duration::from_millis(40)).map(|ticket| ticket.block()))?;
-    let cores = cpu.try_elapsed()?.div_duration_f64(start.elapsed());
-    // A spinner gets less than a whole core on a loaded machine, but far more than a sleeper takes.
-    tell.0(super::News::Found(
-        json!({ "blocking_wait_cores": cores, "blocking_wait_spins": cores > 0.1 }),
-    ));
+    let (start, cpu, queued) = (Instant::now(), ThreadTime::try_now()?, time_queued());
+    (0..4).try_for_each(|_| bare.occupy(Duration::from_millis(80)).map(|ticket| ticket.block()))?;
+    let queued = time_queued().unwrap_or_default().saturating_sub(queued.unwrap_or_default());
+    let [cores, queued] =
+        [cpu.try_elapsed()?, queued].map(|it| it.div_duration_f64(start.elapsed()));
+    tell.found("blocking_wait_cores", cores.into());
+    // On a loaded machine a spinner gets little time, above all if it yields, but it always wants more.
+    tell.found("blocking_wait_spins", (cores > 0.2 || cores + queued > 0.6).into());
 
     // After a long kernel, cores and drivers have gone into deeper sleeps.
     for (length, jobs) in [(200, 100), (10_000, 15)] {

@@ -19,17 +19,8 @@ impl Group {
         self.0.try_wait()
     }
 
-    /// Each of the child's threads, with its state and where it sleeps. Only Linux tells.
-    pub fn threads(&self) -> Vec<String> {
-        let tasks = std::fs::read_dir(format!("/proc/{}/task", self.0.id()));
-        let describe = |task: std::fs::DirEntry| {
-            let read = |file| std::fs::read_to_string(task.path().join(file)).ok();
-            let (name, status) = (read("comm")?, read("status")?);
-            let state = status.lines().find_map(|line| line.strip_prefix("State:"))?;
-            let place = read("wchan").filter(|place| place.len() > 1).map(|it| format!(" in {it}"));
-            Some(format!("{}: {}{}", name.trim(), state.trim(), place.unwrap_or_default()))
-        };
-        tasks.into_iter().flatten().flatten().filter_map(describe).collect()
+    pub fn id(&self) -> u32 {
+        self.0.id()
     }
 }
 

@@ -17,6 +17,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
+use clap::ValueEnum;
+use clap::builder::{PossibleValue, PossibleValuesParser};
 pub use inside::{Request, serve};
 use record::{Kind, Part, State};
 use runner::Runner;
@@ -34,6 +36,9 @@ pub struct Options {
     /// The most time for the whole report. What does not fit is left out
     #[arg(long, value_name = "M", default_value = "8", value_parser = amount)]
     minutes: f64,
+    /// Which parts to run on each device that opens [default: all]
+    #[arg(long, value_name = "PARTS", value_delimiter = ',', value_parser = PossibleValuesParser::new(measure_names()))]
+    only: Vec<String>,
     /// A part that does not move on for this long has hung, as has a case that takes twice as long
     /// [default: a sixth of the whole time, from 5 to 30]
     #[arg(long, value_name = "SECONDS", value_parser = amount)]
@@ -52,9 +57,13 @@ fn amount(text: &str) -> Result<f64, &'static str> {
 const MEASURES: [Kind; 5] =
     [Kind::Bench, Kind::QueueDepth, Kind::BlockingCalls, Kind::Waits, Kind::Suite];
 
+fn measure_names() -> impl Iterator<Item = PossibleValue> {
+    MEASURES.iter().filter_map(ValueEnum::to_possible_value)
+}
+
 pub fn run(options: &Options, out: &mut impl Write) -> crate::Result<ExitCode> {
     let mut runner = Runner::new(options, out)?;
-    let devices = open(&mut runner, options.device.as_deref())?;
+    let devices = open(&mut runner, options)?;
     for (place, device) in devices.iter().enumerate() {
         // What a device does not use of its share goes to the later ones.
         let share = match &devices[place + 1..] {
@@ -66,7 +75,8 @@ pub fn run(options: &Options, out: &mut impl Write) -> crate::Result<ExitCode> {
         for index in device.parts.clone() {
             let left = end.saturating_duration_since(Instant::now());
             let is_bench = runner.report.parts[index].part == Kind::Bench;
-            runner.run(index, if is_bench { left * 2 / 5 } else { left })?;
+            runner
+                .run(index, if is_bench && device.parts.len() > 1 { left * 2 / 5 } else { left })?;
         }
     }
     runner.finish()
@@ -80,7 +90,10 @@ struct Opened {
 }
 
 /// Runs the short parts that come first, and plans the rest.
-fn open(runner: &mut Runner<'_>, selector: Option<&str>) -> crate::Result<Vec<Opened>> {
+fn open(runner: &mut Runner<'_>, options: &Options) -> crate::Result<Vec<Opened>> {
+    let selector = options.device.as_deref();
+    let is_wanted =
+        |kind: &Kind| options.only.is_empty() || options.only.contains(&record::name(kind));
     let named = selector.and_then(|text| text.split(':').next()).map(str::trim);
     let named =
         NAMES.into_iter().find(|name| named.is_some_and(|it| it.eq_ignore_ascii_case(name)));
@@ -100,7 +113,8 @@ fn open(runner: &mut Runner<'_>, selector: Option<&str>) -> crate::Result<Vec<Op
         let open = &runner.report.parts[index];
         let (device, kind) = (open.subject.clone(), open.found.get("kind").cloned());
         let why = if open.state.is_failure() { "the device did not open" } else { runner::NO_TIME };
-        let parts = runner.plan(MEASURES.map(|kind| Part::new(kind, &device)));
+        let parts = runner
+            .plan(MEASURES.into_iter().filter(is_wanted).map(|kind| Part::new(kind, &device)));
         match kind {
             Some(kind) => devices.push(Opened { is_gpu: kind == "gpu", parts }),
             None => parts.for_each(|index| runner.report.parts[index].end(State::LeftOut, why)),

@@ -147,7 +147,7 @@ impl<'a> Runner<'a> {
                 Some(status) if status.success() && returned => break,
                 Some(status) => (State::Crashed, format!("its process ended with {status}")),
                 None if still > patience && !is_suite => {
-                    part.threads = group.threads();
+                    part.threads = wakeline_meter::threads_of(group.id());
                     (State::Hung, format!("it did not move on for {patience:.0?}"))
                 }
                 None if now > self.end || now > start + share + overrun => {
