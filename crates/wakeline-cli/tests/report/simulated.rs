@@ -192,6 +192,20 @@ fn the_depth_of_a_queue_is_found() {
 }
 
 #[test]
+fn the_calls_that_hold_up_other_threads_are_found() {
+    let [_, calls] = found(Setup::new(""), "blocking_calls");
+    for (name, blocks) in [
+        ("device_memory_allocation", false),
+        ("device_memory_free", true),
+        ("pinned_memory_free", true),
+        ("module_unload", true),
+    ] {
+        let verdicts = ["waits_for_the_device", "blocks_other_threads"].map(|it| &calls[name][it]);
+        assert_eq!(verdicts, [blocks; 2], "{name}: {calls}");
+    }
+}
+
+#[test]
 fn a_wait_that_spins_is_told_from_one_that_sleeps() {
     for (settings, spins) in [("spin=on", true), ("", false)] {
         let [_, waits] = found(Setup::new(settings), "waits");
