@@ -3,11 +3,13 @@
 use image::GrayImage;
 use wakeline::{CpuArgs, CpuBlock, Device, Grid, Kernel, Result, Source, Stream};
 
+/// The WGSL fixes this size too. It shrinks for a device that allows less.
 const BLOCK: [u32; 2] = [64, 4];
 
 pub struct Filter {
     blur: Kernel,
     sobel: Kernel,
+    block: [u32; 2],
 }
 
 impl Filter {
@@ -28,12 +30,15 @@ impl Filter {
                 });
             });
         let program = device.build(source).await?;
-        Ok(Self { blur: program.kernel("blur")?, sobel: program.kernel("sobel")? })
+        let (blur, sobel) = (program.kernel("blur")?, program.kernel("sobel")?);
+        let block = block_within(blur.max_block_threads().min(sobel.max_block_threads()));
+        Ok(Self { blur, sobel, block })
     }
 
     pub async fn apply(&self, stream: &Stream, image: &GrayImage) -> Result<GrayImage> {
         let (width, height) = image.dimensions();
-        let grid = Grid::new([width.div_ceil(BLOCK[0]), height.div_ceil(BLOCK[1])], BLOCK);
+        let [across, down] = self.block;
+        let grid = Grid::new([width.div_ceil(across), height.div_ceil(down)], self.block);
         let mut pixels = stream.upload(image.as_raw())?;
         let mut blurred = stream.zeros::<u8>(pixels.len())?;
         // SAFETY: both kernels take these types, and each thread writes its own pixel or none.
@@ -44,6 +49,13 @@ impl Filter {
         let edges = stream.download(&pixels).await?;
         Ok(GrayImage::from_raw(width, height, edges).expect("the size has not changed"))
     }
+}
+
+/// Loses rows before it loses width, as a row's pixels lie side by side in memory.
+pub fn block_within(threads: usize) -> [u32; 2] {
+    let threads = threads.clamp(1, (BLOCK[0] * BLOCK[1]) as usize) as u32;
+    let across = threads.min(BLOCK[0]);
+    [across, threads / across]
 }
 
 fn weigh([a, b, c]: [i32; 3]) -> i32 {

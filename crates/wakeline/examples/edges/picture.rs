@@ -1,19 +1,39 @@
 //! Reads, draws and writes grey images.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader, Cursor, Seek};
+use std::io::{self, Cursor};
 use std::path::Path;
 
 use image::{DynamicImage, GrayImage, ImageDecoder, ImageFormat, ImageReader, ImageResult, Luma};
 
 /// Reads a PNG or JPEG, whatever its name, and turns it upright as a viewer would.
 pub fn read(path: &Path) -> anyhow::Result<GrayImage> {
-    Ok(decode(open(BufReader::new(File::open(path)?))?)?)
+    Ok(decode(open(&std::fs::read(path)?)?)?)
 }
 
-/// Reads only the header, which tells the size.
-pub fn open<'a>(file: impl BufRead + Seek + 'a) -> ImageResult<impl ImageDecoder + 'a> {
-    ImageReader::new(file).with_guessed_format()?.into_decoder()
+/// Decodes only the header, which tells the size.
+pub fn open(file: &[u8]) -> ImageResult<impl ImageDecoder> {
+    let reader = ImageReader::new(Cursor::new(file)).with_guessed_format()?;
+    if reader.format() == Some(ImageFormat::Jpeg) && !jpeg_is_whole(file) {
+        let why = "the JPEG is cut short: its end marker is missing";
+        return Err(io::Error::new(io::ErrorKind::UnexpectedEof, why).into());
+    }
+    reader.into_decoder()
+}
+
+/// The decoder would paint what is missing grey, and say nothing.
+fn jpeg_is_whole(mut rest: &[u8]) -> bool {
+    loop {
+        let skip = match *rest {
+            [] => return false,
+            [0xFF, 0xD9, ..] => return true,
+            // A segment with a length, which may hold a thumbnail with an end marker of its own.
+            [0xFF, 0xC0..=0xCF | 0xDA..=0xFE, high, low, ..] => {
+                2 + usize::from(u16::from_be_bytes([high, low]))
+            }
+            _ => 1,
+        };
+        rest = rest.get(skip..).unwrap_or_default();
+    }
 }
 
 pub fn decode(mut decoder: impl ImageDecoder) -> ImageResult<GrayImage> {

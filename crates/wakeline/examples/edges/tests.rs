@@ -78,6 +78,27 @@ fn a_photograph_is_turned_upright() {
 }
 
 #[test]
+fn a_jpeg_is_refused_wherever_it_is_cut_and_may_have_a_trailer() {
+    let mut jpeg = Vec::new();
+    let mut encoder = image::codecs::jpeg::JpegEncoder::new(&mut jpeg);
+    // As a thumbnail would end.
+    encoder.set_exif_metadata(b"\xFF\xD8\xFF\xD9".to_vec()).unwrap();
+    encoder.encode_image(&noise(40, 40)).unwrap();
+    let read = |bytes: &[u8]| picture::open(bytes).and_then(picture::decode);
+    for len in 3..jpeg.len() {
+        let error = read(&jpeg[..len]).expect_err("it is cut").to_string();
+        assert!(error.contains("cut short"), "at {len}: {error}");
+    }
+    assert!(read(&[&jpeg[..], b"a phone's video"].concat()).unwrap() == read(&jpeg).unwrap());
+}
+
+#[test]
+fn a_block_fits_any_limit() {
+    let blocks = [1, 32, 100, 128, 256, 1024].map(filter::block_within);
+    assert_eq!(blocks, [[1, 1], [32, 1], [64, 1], [64, 2], [64, 4], [64, 4]]);
+}
+
+#[test]
 fn an_unreadable_image_is_named_and_the_output_is_left_alone() {
     let folder = tempfile::tempdir().unwrap();
     let out = folder.path().join("out.png");

@@ -1,6 +1,5 @@
 //! The routes, and what they refuse.
 
-use std::io::Cursor;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -108,7 +107,7 @@ fn decode(bytes: &[u8], max_pixels: u64) -> Result<GrayImage, Refusal> {
         ImageError::Limits(_) => (StatusCode::PAYLOAD_TOO_LARGE, error.to_string()),
         _ => (StatusCode::BAD_REQUEST, format!("cannot read the body as a PNG or JPEG: {error}")),
     };
-    let decoder = picture::open(Cursor::new(bytes)).map_err(refusal)?;
+    let decoder = picture::open(bytes).map_err(refusal)?;
     let (width, height) = decoder.dimensions();
     if u64::from(width) * u64::from(height) > max_pixels {
         let why =

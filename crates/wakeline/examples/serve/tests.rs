@@ -90,7 +90,7 @@ fn noise(width: u32, height: u32, format: ImageFormat) -> Vec<u8> {
 
 /// What the `edges` example writes for this file, on the CPU.
 fn expected(file: &[u8]) -> (u16, Vec<u8>) {
-    let image = picture::decode(picture::open(Cursor::new(file)).unwrap()).unwrap();
+    let image = picture::decode(picture::open(file).unwrap()).unwrap();
     let device = cpu();
     let (filter, stream) = (block_on(filter::Filter::build(&device)), device.stream());
     let edges = block_on(filter.unwrap().apply(&stream.unwrap(), &image)).unwrap();
@@ -119,6 +119,8 @@ fn a_bad_image_gets_400_and_harms_no_other() {
     for bad in [&[][..], b"<b>hello</b>", &good[..20], &good[..200], b"GIF89a\x01\0\x01\0"] {
         server.refuses(bad, 400, "PNG or JPEG");
     }
+    let jpeg = noise(200, 200, ImageFormat::Jpeg);
+    server.refuses(&jpeg[..jpeg.len() / 2], 400, "cut short");
     assert!(server.post(&good) == expected(&good));
 }
 
