@@ -4,6 +4,7 @@ mod args;
 mod bindings;
 mod check;
 mod grid;
+mod nesting;
 mod source;
 
 use std::fmt;
@@ -57,7 +58,13 @@ impl Program {
     pub(crate) fn build(device: &Device, source: &Source) -> Result<Self> {
         source.check_size()?;
         let core = device.core();
-        let built = core.backend.build(source).inspect_err(|error| core.note(error))?;
+        let (source, depth, too_deep) = source.within_nesting(core.info.backend);
+        let compile = || core.backend.build(&source);
+        let built = if depth == 0 { compile() } else { nesting::with_stack(depth, compile) };
+        let built = built.map_err(|error| {
+            core.note(&error);
+            too_deep.unwrap_or(error)
+        })?;
         let kernels = built.into_iter().map(|(info, native)| {
             let entry =
                 Entry { id: unique_id(), info, native: Deferred::new(native, &core.chores) };

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use super::nesting;
 use crate::backend::cpu::Body;
 use crate::memory::try_to_vec;
 use crate::{CpuArgs, CpuBlock, Error, ErrorKind, Result};
@@ -151,6 +152,34 @@ impl Source {
 
     pub(super) fn check_size(&self) -> Result<()> {
         self.code.values().try_for_each(|code| code.clone().map(drop))
+    }
+
+    /// This source without the texts that nest too deeply for `backend`, which may have another form to
+    /// take. With it come the depth of the texts that are left, and the error if it has none.
+    pub(super) fn within_nesting(&self, backend: &str) -> (Self, usize, Option<Error>) {
+        let languages: &[_] = match backend {
+            "cuda" => &[Language::Cuda],
+            "hip" => &[Language::Hip],
+            "opencl" => &[Language::OpenCl],
+            "vulkan" => &[Language::Wgsl],
+            "metal" => &[Language::Wgsl, Language::Msl],
+            _ => &[],
+        };
+        let (mut left, mut deepest, mut refusal) = (self.clone(), 0, None);
+        for language in languages {
+            let depth = self.code(*language).map_or(0, nesting::depth);
+            if depth <= nesting::MOST {
+                deepest = deepest.max(depth);
+                continue;
+            }
+            left.code.remove(language);
+            refusal = Some(Error::invalid(format_args!(
+                "the {language:?} source nests more than {} levels deep, counting each term of a sum and \
+                 each branch of an `else if` chain; split it into several statements",
+                nesting::MOST
+            )));
+        }
+        (left, deepest, refusal)
     }
 }
 
