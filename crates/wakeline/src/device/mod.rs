@@ -16,14 +16,13 @@ pub(crate) use selector::default_plan;
 
 use self::core::Core;
 use crate::backend::Origin;
-use crate::event::{Extra, Task, call_site};
+use crate::event::{Task, call_site};
 use crate::fork::Local;
 use crate::reactor::{Host, Link, Owner};
 use crate::role::{Stall, may_call_driver};
-use crate::stream::Need;
 use crate::{
-    Buffer, Element, Error, Event, HostBuffer, MemoryUsage, Priority, Program, RawDevice, Result,
-    Source, Stats, Stream, WaitPlan,
+    Buffer, Element, Error, ErrorKind, Event, HostBuffer, MemoryUsage, Priority, Program,
+    RawDevice, Result, Source, Stats, Stream, WaitPlan,
 };
 
 /// A number that nothing else in this process has.
@@ -183,7 +182,8 @@ impl Device {
     /// Compiles `source` on a worker thread.
     ///
     /// # Errors
-    /// The source has no form for this device, or does not compile. The error holds the log.
+    /// The source has no form for this device, nests more than 16,384 levels deep, or does not compile.
+    /// The error holds the log.
     pub fn build(
         &self,
         source: Source,
@@ -277,17 +277,12 @@ impl Device {
     #[track_caller]
     pub fn synchronize(&self) -> Event {
         let site = call_site();
-        let join = || {
-            let mut streams = self.usable()?.live_streams();
-            streams.retain(|stream| !stream.internal);
-            let points: Arc<[_]> =
-                streams.iter().map(|stream| stream.outcome_of_work(site)).collect();
-            let mut event =
-                Stream::new(self, None)?.join(points.iter().cloned().map(Need::Outcome))?;
-            event.extra = Extra::Joins(points);
-            Ok(event)
+        let streams = match self.usable() {
+            Ok(core) => core.live_streams(),
+            Err(error) => return Event::failed(&error),
         };
-        join().unwrap_or_else(|error| Event::failed(&error))
+        let users = streams.iter().filter(|stream| !stream.internal);
+        Event::all(users.map(|stream| stream.outcome_of_work(site)))
     }
 
     /// Waits until all the work now queued has ended, frees the pooled memory, and reports what a
@@ -305,13 +300,17 @@ impl Device {
     #[track_caller]
     pub fn close(self) -> impl Future<Output = Result<()>> + Send + use<> {
         let site = call_site();
-        let drained = self.usable().and_then(|core| {
-            let streams = core.live_streams();
-            let ends = streams.iter().map(|stream| Need::Order(stream.end_of_work(site)));
-            Stream::new(&self, None)?.join(ends)
+        let ends = self.usable().map(|core| {
+            Vec::from_iter(core.live_streams().iter().map(|stream| stream.end_of_work(site)))
         });
         async move {
-            let drained = drained?.await;
+            let mut drained = Ok(());
+            for end in ends? {
+                match end.retired().await {
+                    Err(error) if error.kind() == ErrorKind::Deadlock => return Err(error),
+                    retired => drained = drained.and(retired),
+                }
+            }
             let (this, workers) = (self.clone(), self.usable().map(|core| &core.workers));
             let released = Task::spawn(workers, Owner::Other, "closing", move || {
                 let core = this.core();

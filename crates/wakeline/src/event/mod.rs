@@ -19,7 +19,7 @@ pub use watch::Watch;
 use crate::backend::Stamp;
 use crate::block_on::block_until;
 use crate::fork::Local;
-use crate::reactor::{Counter, Hints, Owner, Placed, Point, Until, Waiting, instant};
+use crate::reactor::{Counter, Hints, InClosure, Owner, Placed, Point, Until, Waiting, instant};
 use crate::role::Role;
 use crate::{Error, ErrorKind, Result};
 
@@ -41,7 +41,7 @@ pub struct Event {
     pub(crate) point: Point,
     pub(crate) extra: Extra,
     hints: Hints,
-    waiting: Local<Waiting>,
+    waiting: Local<(Waiting, InClosure)>,
     /// Set once this future has been ready, so that polling it again counts no second wait.
     ended: bool,
 }
@@ -50,20 +50,41 @@ pub struct Event {
 pub(crate) enum Extra {
     None,
     Timed(Stamp),
-    /// The points of other streams that this one stands for.
-    Joins(Arc<[Point]>),
+    /// It stands for several streams. Once its point has succeeded, it moves on to these, from this
+    /// index. It is so no more than a list, and giving it up leaves nothing queued.
+    Then(Arc<[(Point, Hints)]>, usize),
+}
+
+impl Extra {
+    #[inline]
+    fn rest(&self) -> &[(Point, Hints)] {
+        if let Self::Then(all, next) = self { &all[*next..] } else { &[] }
+    }
 }
 
 impl Event {
     pub(crate) fn new(point: Point, total: Tally, marks: Placed) -> Self {
         let hints = Hints { total, marks, ..Hints::default() };
-        let waiting = Local::new(Waiting::default());
+        let waiting = Local::new(Default::default());
         Self { point, extra: Extra::None, hints, waiting, ended: false }
     }
 
     /// An event of a counter that the host signals.
     pub(crate) fn at(point: Point) -> Self {
         Self::new(point, Tally::default(), Placed::default())
+    }
+
+    /// The event of all of `events`, which fails with the first of them that does.
+    pub(crate) fn all(mut events: impl Iterator<Item = Self>) -> Self {
+        let mut first =
+            events.next().unwrap_or_else(|| Self::at(Counter::new(Owner::Other, None).at(0)));
+        first.extra = Extra::Then(events.map(|event| (event.point, event.hints)).collect(), 0);
+        first
+    }
+
+    /// The points that are yet to succeed, in the order in which they are waited for.
+    pub(crate) fn points(&self) -> impl DoubleEndedIterator<Item = &Point> {
+        std::iter::once(&self.point).chain(self.extra.rest().iter().map(|(point, _)| point))
     }
 
     pub(crate) fn failed(error: &Error) -> Self {
@@ -114,10 +135,9 @@ impl Event {
     /// The work has failed.
     pub fn is_complete(&self) -> Result<bool> {
         self.point.counter.process.check()?;
-        if self.point.outcome(Until::Resolved).is_none() {
-            self.point.counter.refresh();
-        }
-        self.point.status(Until::Resolved).transpose().map(|done| done.is_some())
+        let first_in_doubt = self.points().find(|point| !point.has_succeeded());
+        first_in_doubt
+            .map_or(Ok(true), |point| point.status(Until::Resolved).transpose().map(|_| false))
     }
 
     /// Blocks the thread until the work has finished.
@@ -143,7 +163,11 @@ impl Event {
                 "a waker may not block a thread that is serving the device",
             ));
         }
-        block_until(pin!(self.clone()), deadline).transpose().map(|done| done.is_some())
+        let mut event = self.clone();
+        if deadline.is_none() {
+            event.waiting.1 = InClosure::blocking();
+        }
+        block_until(pin!(event), deadline).transpose().map(|done| done.is_some())
     }
 
     /// The time on the device from `start` to this event. Both come from
@@ -197,9 +221,9 @@ impl Event {
     /// The device and the stamp of a timed event that has finished.
     fn finished_stamp(&self, which: &str) -> Result<(u64, &Stamp)> {
         let complete = self.is_complete()?;
-        let why = match (&self.extra, self.point.counter.owner) {
+        let why = match (&self.extra, &self.point.counter.owner) {
             (Extra::Timed(stamp), Owner::Stream { device, .. }) if complete => {
-                return Ok((device, stamp));
+                return Ok((*device, stamp));
             }
             (Extra::Timed(_), _) => "has not finished; await it first",
             _ => "is not timed; make it with record_timed",
@@ -233,22 +257,35 @@ impl Event {
     pub(crate) fn poll_report(&mut self, cx: &Context<'_>) -> Poll<Result<Report>> {
         self.point.counter.process.check()?;
         let mut report = Report::default();
-        if !self.ended {
-            if self.is_stalled() {
-                let why =
-                    "this wait would deadlock: the work is queued behind the closure that waits";
-                return Poll::Ready(Err(Error::new(ErrorKind::Deadlock, why)));
-            }
-            report = ready!(self.waiting.poll(&self.point, &self.hints, cx.waker()));
-            self.ended = true;
+        while !self.ended {
+            let ((waiting, inside), rest) = (&mut *self.waiting, self.extra.rest());
+            let later = || rest.iter().map(|(point, _)| point.clone());
+            inside.check(
+                || later().chain([self.point.clone()]).collect(),
+                Until::Resolved,
+                cx.waker(),
+            )?;
+            report = ready!(waiting.poll(&self.point, &self.hints, cx.waker()));
+            self.ended = !self.move_on();
         }
+        self.waiting.1.leave();
         let status = self.point.status(Until::Resolved).expect("a wait ends only once resolved");
         Poll::Ready(status.map(|()| report))
     }
 
-    fn is_stalled(&self) -> bool {
-        self.point.is_stalled()
-            || matches!(&self.extra, Extra::Joins(all) if all.iter().any(Point::is_stalled))
+    /// Goes from a point that has succeeded to the next that has yet to. False if there is none.
+    #[inline]
+    fn move_on(&mut self) -> bool {
+        let Extra::Then(all, next) = &mut self.extra else { return false };
+        while let Some((point, hints)) = all.get(*next).filter(|_| self.point.has_succeeded()) {
+            *next += 1;
+            if !point.has_succeeded() {
+                (self.point, self.hints.total, self.hints.marks) =
+                    (point.clone(), hints.total, hints.marks);
+                return true;
+            }
+        }
+        false
     }
 }
 

@@ -1,20 +1,22 @@
 //! A counter that can be waited on.
 
 use std::any::Any;
+use std::future::poll_fn;
 use std::mem::ManuallyDrop;
 use std::sync::{Arc, Weak};
-use std::task::Waker;
+use std::task::{Poll, Waker};
 
 use smallvec::SmallVec;
 use wakeline_core::Line;
 
+use super::deadlock::InClosure;
 use super::host::Reactor;
 use super::marker::Marker;
 use super::pace::{Anchor, Pacer};
 use super::timers::Timers;
 use super::visit::Visits;
 use super::waiters::{Key, Until, Waiters};
-use crate::fork::Process;
+use crate::fork::{Local, Process};
 use crate::role::{Role, Stall, may_call_driver};
 use crate::sync::{Mutex, thread};
 use crate::unwind::contain;
@@ -37,6 +39,11 @@ pub(crate) trait Source: Any + Send + Sync {
 
     /// Whether `value` can be reached with no help from the feeder.
     fn is_submitted(&self, value: u64) -> bool;
+
+    /// What holds up the queue just now, if that keeps it from `value`.
+    fn hold_before(&self, _value: u64) -> Option<(Point, Until)> {
+        None
+    }
 }
 
 /// What a counter that follows a device has, and one that the host signals has not.
@@ -75,18 +82,14 @@ impl Drop for Link {
 }
 
 /// What moves a counter, so that a wait that must deadlock can be told.
-#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Owner {
     Other,
     Stream {
         device: u64,
         stream: u64,
     },
-    /// Room in a stream's backlog.
-    Backlog {
-        device: u64,
-        stream: u64,
-    },
+    /// Room in the backlog of the stream that has this counter.
+    Backlog(Weak<Counter>),
     /// A closure given to `Device::run`.
     Run {
         device: u64,
@@ -225,6 +228,14 @@ impl Point {
         self.counter.status(self.value, until)
     }
 
+    /// Whether it has succeeded, with a query if that is not yet known.
+    pub fn has_succeeded(&self) -> bool {
+        if self.outcome(Until::Resolved).is_none() {
+            self.counter.refresh();
+        }
+        self.outcome(Until::Resolved) == Some(true)
+    }
+
     /// Learns the outcome of a point that the device has passed, and of all that it hangs on.
     /// A chain of streams may be any length, so this keeps a stack of its own.
     fn settle(self) -> bool {
@@ -240,21 +251,25 @@ impl Point {
         true
     }
 
-    /// Whether reaching this point needs the closure that the current thread is running.
-    pub fn is_stalled(&self) -> bool {
-        let needs_us = match (Stall::current(), self.counter.owner) {
-            (Stall::Call { stream: ours, value }, Owner::Stream { stream, .. }) => {
-                ours == stream && self.value >= value
-            }
-            (Stall::Call { stream: ours, .. }, Owner::Backlog { stream, .. }) => ours == stream,
-            (Stall::Run { device: ours, feeds: true }, Owner::Stream { device, .. }) => {
-                ours == device && self.counter.source().is_some_and(|s| !s.is_submitted(self.value))
-            }
-            (Stall::Run { device: ours, feeds: true }, Owner::Backlog { device, .. })
-            | (Stall::Run { device: ours, .. }, Owner::Run { device }) => ours == device,
-            _ => false,
-        };
-        needs_us && self.outcome(Until::Resolved).is_none()
+    /// Waits until the device has finished with the work up to here, whether or not that has failed.
+    pub async fn retired(self) -> Result<()> {
+        let mut wait = Local::new((None, InClosure::default()));
+        poll_fn(move |cx| {
+            self.counter.process.check()?;
+            let (waiter, inside) = &mut *wait;
+            drop(waiter.take());
+            self.counter.refresh();
+            inside.check(|| vec![self.clone()], Until::Retired, cx.waker())?;
+            *waiter = self.counter.wait(self.value, Until::Retired, cx.waker().clone());
+            self.status(Until::Retired).map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
+    }
+}
+
+impl Waiter {
+    pub fn point(&self) -> Point {
+        self.counter.at(self.key.0)
     }
 }
 

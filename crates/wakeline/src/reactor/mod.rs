@@ -6,6 +6,7 @@
 
 mod alarm;
 mod counter;
+mod deadlock;
 mod haste;
 mod host;
 mod marker;
@@ -22,6 +23,7 @@ use std::time::Instant;
 
 pub(crate) use alarm::{Alarm, System as SystemAlarm};
 pub(crate) use counter::{Counter, Link, Owner, Point, Source, Waiter};
+pub(crate) use deadlock::{InClosure, note_hold};
 pub(crate) use haste::Haste;
 pub use host::Host;
 pub(crate) use host::{Hosts, Reactor};

@@ -31,7 +31,7 @@ pub(crate) struct Core {
     pub(super) id: u64,
     /// Whether it is the runtime's own, and so no part of the user's work.
     pub internal: bool,
-    /// The runtime's own streams take none, so a full device can still synchronize and close.
+    /// The runtime's own streams take none, so a full device can still allocate and copy.
     _seat: Option<Seat>,
     pub(super) origin: Origin,
     /// Its key in the device's list of streams.
@@ -68,8 +68,8 @@ pub(super) struct Flight {
     pub native_waits: VecDeque<(u64, Need)>,
     /// Values to notify at, once they have been recorded.
     pub to_notify: BTreeSet<u64>,
-    /// The place in line of the entry that holds up the backlog.
-    pub hold: Option<Waiter>,
+    /// The place in line of the entry that holds up the backlog, and what it waits for there.
+    pub hold: Option<(Waiter, Until)>,
 }
 
 pub(super) struct InFlight {
@@ -100,8 +100,8 @@ impl Core {
                 origin,
                 slot: shared.streams.lock().insert(Weak::new()),
                 bell: counter.bell(),
+                room: Counter::new(Owner::Backlog(Arc::downgrade(&counter)), None),
                 counter,
-                room: Counter::new(Owner::Backlog { device: shared.id, stream: id }, None),
                 backlog: Backlog::new(shared.limits),
                 queue: queue.map_or_else(OnceLock::new, OnceLock::from),
                 flight: Mutex::default(),
@@ -191,10 +191,12 @@ impl Core {
         Ok(value)
     }
 
-    /// Queues a wait for all of `needs`.
-    pub(super) fn wait_for(self: &Arc<Self>, needs: Vec<Need>, exempt: bool) -> Result<()> {
-        needs.iter().try_for_each(|need| need.point().counter.process.check())?;
-        self.submit(Op { needs, action: Action::Nothing }, &[], 0, exempt).map(drop)
+    /// Queues a wait for `event`.
+    pub(super) fn wait_for(self: &Arc<Self>, event: &Event) -> Result<()> {
+        event.point.counter.process.check()?;
+        // Needs are met from the last, and the first to fail is to be the one that the event reports.
+        let needs = event.points().rev().cloned().map(Need::Outcome).collect();
+        self.submit(Op { needs, action: Action::Nothing }, &[], 0, false).map(drop)
     }
 
     /// Makes sure that the counter will show when `value` has been reached, or the last value if
@@ -233,9 +235,11 @@ impl Core {
         }
     }
 
-    /// For the device: the point of [`record_all`](Self::record_all).
-    pub fn outcome_of_work(self: &Arc<Self>, site: Signature) -> Point {
-        self.outlive_foreign(self.record_all(site).point)
+    /// For the device: the event of [`record_all`](Self::record_all).
+    pub fn outcome_of_work(self: &Arc<Self>, site: Signature) -> Event {
+        let event = self.record_all(site);
+        self.outlive_foreign(&event.point);
+        event
     }
 
     /// For the device: the point that retires last of all that has been queued, even if the stream
@@ -243,16 +247,17 @@ impl Core {
     pub fn end_of_work(self: &Arc<Self>, site: Signature) -> Point {
         // A stream that refuses this has only our own work to show.
         _ = self.follow_foreign(site);
-        self.outlive_foreign(self.counter.at(self.cover(u64::MAX)))
+        let end = self.counter.at(self.cover(u64::MAX));
+        self.outlive_foreign(&end);
+        end
     }
 
     /// Keeps an adopted stream until `point`, which the device may have queued after the last
     /// handle was dropped.
-    fn outlive_foreign(&self, point: Point) -> Point {
+    fn outlive_foreign(&self, point: &Point) {
         if let Origin::Adopted(..) = self.origin {
-            release_after(&point);
+            release_after(point);
         }
-        point
     }
 
     /// The event of all that we have queued.

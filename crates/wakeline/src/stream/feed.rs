@@ -9,7 +9,7 @@ use super::core::{Core, Flight, InFlight};
 use super::op::{Action, Need, Op};
 use crate::backend::{Command, Queue};
 use crate::event::Completer;
-use crate::reactor::{Owner, Point, Until};
+use crate::reactor::{Owner, Point, Until, note_hold};
 use crate::role::{Role, Stall};
 use crate::unwind::catch;
 use crate::{Error, Result};
@@ -290,6 +290,8 @@ impl Core {
             };
             match point.status(until) {
                 Some(Ok(())) => return true,
+                // Another device only ever reads our memory, and nobody gets what a lost one has read.
+                Some(Err(_)) if until == Until::Retired && self.is_elsewhere(point) => return true,
                 Some(Err(error)) if until == Until::Retired => {
                     self.lose(value, &dependency(&error))
                 }
@@ -301,14 +303,19 @@ impl Core {
                 }
                 None => {
                     let waiter = point.counter.wait(point.value, until, Waker::from(self.clone()));
-                    if waiter.is_some() {
-                        let earlier = std::mem::replace(&mut self.flight.lock().hold, waiter);
+                    if let Some(waiter) = waiter {
+                        let earlier = self.flight.lock().hold.replace((waiter, until));
                         drop(earlier);
+                        note_hold(point, until);
                         return false;
                     }
                 }
             }
         }
+    }
+
+    fn is_elsewhere(&self, point: &Point) -> bool {
+        matches!(point.counter.owner, Owner::Stream { device, .. } if device != self.device.core().id)
     }
 
     /// Lets the driver do the waiting, if the point is a sibling's and the driver has it.

@@ -203,7 +203,8 @@ impl Stream {
     }
 
     /// Runs `closure` on a worker thread once earlier work is done. Later work waits for it, and a
-    /// panic fails the stream. It may block and use any stream, but not wait for this one.
+    /// panic fails the stream. It may block and use any stream. A wait for work that is queued behind
+    /// it, or that needs such work, gives [`Deadlock`](crate::ErrorKind::Deadlock).
     ///
     /// ```
     /// let stream = wakeline::Device::open("cpu")?.stream()?;
@@ -229,12 +230,7 @@ impl Stream {
     /// # Errors
     /// Only those that [any call](Self) has.
     pub fn wait_for(&self, event: &Event) -> Result<()> {
-        self.usable()?.wait_for(vec![Need::Outcome(event.point.clone())], false)
-    }
-
-    /// The event of all of `needs` being met.
-    pub(crate) fn join(&self, needs: impl Iterator<Item = Need>) -> Result<Event> {
-        self.usable()?.wait_for(needs.collect(), true).map(|()| self.record())
+        self.usable()?.wait_for(event)
     }
 
     /// The event of all the work queued so far.
@@ -312,8 +308,13 @@ impl Stream {
                     most.ops, most.bytes
                 )));
             }
-            while let Err((_, left)) = stream.usable()?.backlog.room(Limits { ops, bytes }) {
-                Event::at(stream.core().room.at(left + 1)).await?;
+            let room = || stream.core().backlog.room(Limits { ops, bytes }).map_err(|full| full.1);
+            while let Err(left) = stream.usable().map(|_| room())? {
+                let waited = Event::at(stream.core().room.at(left + 1)).await;
+                // A stream that has moved on may be held again before it says so, which is no deadlock.
+                if waited.is_err() && room() == Err(left) {
+                    return waited;
+                }
             }
             Ok(())
         }

@@ -53,6 +53,12 @@ impl Source for Core {
     fn is_submitted(&self, value: u64) -> bool {
         self.flight.lock().recorded >= value
     }
+
+    fn hold_before(&self, value: u64) -> Option<(Point, Until)> {
+        let flight = self.flight.lock();
+        let (waiter, until) = flight.hold.as_ref().filter(|_| value > flight.submitted)?;
+        Some((waiter.point(), *until))
+    }
 }
 
 impl Flight {

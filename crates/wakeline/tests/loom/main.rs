@@ -75,6 +75,7 @@ mod workers;
 mod reactor {
     mount! {
         counter = "counter.rs";
+        deadlock = "deadlock.rs";
         haste = "haste.rs";
         host = "host.rs";
         marker = "marker.rs";

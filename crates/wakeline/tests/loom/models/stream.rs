@@ -233,7 +233,7 @@ fn a_last_handle_that_races_a_refusal_lets_go_of_the_device() {
 
 #[test]
 fn an_adopted_stream_outlives_what_the_device_queues_on_it() {
-    for end_of in [Core::end_of_work, Core::outcome_of_work] {
+    for end_of in [Core::end_of_work, |core: &_, site| Core::outcome_of_work(core, site).point] {
         on_device(1, move |rig| {
             let stream = Stream::new(&rig.device, Origin::Adopted(RawStream::Cpu, Arc::new(())));
             rig.driver.pause();

@@ -70,7 +70,7 @@ impl Core {
     }
 
     pub fn wait(self: &Arc<Self>, event: &Event) {
-        self.wait_for(vec![Need::Outcome(event.point.clone())], false).unwrap();
+        self.wait_for(event).unwrap();
     }
 
     pub fn wait_for_room(&self) -> Result<()> {
