@@ -34,6 +34,8 @@ pub(super) struct Ticket {
     /// What it counts for, which is a guess while that is more than `measured`.
     weight: usize,
     measured: usize,
+    /// What the user has said that it weighs.
+    declared: Option<usize>,
 }
 
 pub(super) struct Depth<R> {
@@ -83,15 +85,23 @@ impl<R> Depth<R> {
 
     /// Whether to take another item, when `running` are at work on so many `devices`.
     pub fn has_room(&self, running: usize, devices: usize) -> bool {
-        let Settings { lanes, items, bytes, .. } = self.settings;
         let (ahead, devices) = (self.ahead(), devices.max(1));
-        let light = self.bytes + self.typical as u128 <= bytes.unwrap_or(MOST_BYTES) as u128;
-        let overlap = lanes.unwrap_or(BUSY_ITEMS.0).saturating_mul(devices);
         // Results that wait for the consumer count as running: more of them would gain nothing.
         // Those that wait for a slow item do not.
         let wanted = running + self.ready < self.share().items.saturating_mul(devices);
-        let fits = light || bytes.is_none() && ahead < overlap;
-        ahead == 0 || ahead < items.unwrap_or(MOST_ITEMS) && fits && wanted
+        let fits = self.fits(self.bytes + self.typical as u128, ahead + 1, devices);
+        ahead == 0 || ahead < self.settings.items.unwrap_or(MOST_ITEMS) && fits && wanted
+    }
+
+    /// Whether the newest item may start. It may have been declared heavier than was guessed.
+    pub fn may_start(&self, ticket: &Ticket, devices: impl FnOnce() -> usize) -> bool {
+        ticket.declared.is_none() || self.fits(self.bytes, self.ahead(), devices().max(1))
+    }
+
+    fn fits(&self, bytes: u128, items: usize, devices: usize) -> bool {
+        let overlap = self.settings.lanes.unwrap_or(BUSY_ITEMS.0).saturating_mul(devices);
+        let always = if self.settings.bytes.is_some() { 1 } else { overlap };
+        items <= always || bytes <= self.settings.bytes.unwrap_or(MOST_BYTES) as u128
     }
 
     /// Whether the devices have work for long enough to let room build up.
@@ -106,7 +116,13 @@ impl<R> Depth<R> {
         }
         self.taken += 1;
         self.bytes += self.typical as u128;
-        Ticket { number: self.taken - 1, weight: self.typical, measured: 0 }
+        Ticket { number: self.taken - 1, weight: self.typical, measured: 0, declared: None }
+    }
+
+    /// Puts the user's word for the item's weight in place of the guess.
+    pub fn declare(&mut self, ticket: &mut Ticket, bytes: usize) {
+        self.bytes = self.bytes - ticket.weight as u128 + bytes as u128;
+        (ticket.weight, ticket.declared) = (bytes, Some(bytes));
     }
 
     /// Notes that the item has turned out to hold `bytes` more.
@@ -118,10 +134,11 @@ impl<R> Depth<R> {
     }
 
     pub fn finish(&mut self, ticket: Ticket, result: R) {
-        self.bytes -= (ticket.weight - ticket.measured) as u128;
-        self.typical = ticket.measured.max(self.typical - self.typical.div_ceil(8));
+        let weight = ticket.measured.max(ticket.declared.unwrap_or(0));
+        self.bytes -= (ticket.weight - weight) as u128;
+        self.typical = weight.max(self.typical - self.typical.div_ceil(8));
         self.known = true;
-        let entry = Some((result, ticket.measured));
+        let entry = Some((result, weight));
         if self.settings.unordered {
             self.results.push_back(entry);
         } else {

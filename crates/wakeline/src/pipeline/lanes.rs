@@ -1,16 +1,17 @@
 //! Makes, lends and replaces the lanes of one pipeline.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use super::depth::Share;
 use super::lane::{Home, Lane};
+use super::making::{Maker, Making, Vacancies};
 use super::tasks::{Alarm, Key};
-use super::{MakeState, Making};
-use crate::unwind::{catch, contain};
+use crate::unwind::contain;
 use crate::{Device, Error, ErrorKind, Result, Stream};
 
-const MAKING: &str = "making a lane's state";
+/// Each device tries a lane that it has given up again, once in this many items.
+const RETRY_EVERY: u64 = 256;
 
 pub(super) struct Lanes<S> {
     /// By lane id.
@@ -22,7 +23,8 @@ pub(super) struct Lanes<S> {
     /// Swapped with the list in `home`, so that neither is allocated again.
     returned: Vec<(usize, Option<S>)>,
     returns: u64,
-    make_state: MakeState<S>,
+    loans: u64,
+    maker: Maker<S>,
 }
 
 /// What stays of a lane when it is lent or replaced.
@@ -48,27 +50,26 @@ struct Site<S> {
     lanes: usize,
     /// The lanes that are here, in the order of their return.
     free: Vec<usize>,
-    /// The ids of lanes that have yet to be replaced.
-    vacant: Vec<usize>,
+    vacancies: Vacancies,
     making: Option<(usize, Making<S>)>,
-    /// Why the last lane could not be made, for the next item.
+    /// Why the last lane that was given up could not be made.
     failure: Option<Error>,
 }
 
 impl<S> Lanes<S> {
-    pub fn new(devices: &[Device], make_state: MakeState<S>, alarm: Arc<Alarm>) -> Self {
+    pub fn new(devices: &[Device], maker: Maker<S>, alarm: Arc<Alarm>) -> Self {
         let site = |device: &Device| Site {
             device: device.clone(),
             running: 0,
             lanes: 0,
             free: Vec::new(),
-            vacant: Vec::new(),
+            vacancies: Vacancies::default(),
             making: None,
             failure: None,
         };
         let (sites, returned) = (devices.iter().map(site).collect(), Vec::new());
         let home = Arc::new(Home { returned: Default::default(), alarm });
-        Self { seats: Vec::new(), sites, turn: 0, home, returned, returns: 0, make_state }
+        Self { seats: Vec::new(), sites, turn: 0, home, returned, returns: 0, loans: 0, maker }
     }
 
     /// How many items are running, and on how many devices that work.
@@ -88,7 +89,7 @@ impl<S> Lanes<S> {
 
     /// Lets go of every lane and device. A lane that is still out is dropped by its holder.
     pub fn close(&mut self) {
-        *self = Self::new(&[], self.make_state.clone(), Arc::default());
+        *self = Self::new(&[], self.maker.clone(), Arc::default());
     }
 
     /// Takes back the lanes that were dropped, and names each running item that discarded one.
@@ -109,15 +110,19 @@ impl<S> Lanes<S> {
         self.returned = returned;
     }
 
-    /// Whether an item could have a lane now, or have one made.
+    /// Whether an item could have a lane now, or have one made, or be told that there is none.
     pub fn has_room(&self, share: Share) -> bool {
         let usable = |id: &usize| !self.seats[*id].draining;
         let has_room = |site: &Site<S>| {
             site.running < share.items
-                && (site.lanes < share.lanes || site.free.iter().rev().any(usable))
+                && (site.may_make(share) || site.free.iter().rev().any(usable))
         };
-        let mut working = self.sites.iter().filter(|site| site.works()).peekable();
-        working.peek().is_none() || working.any(has_room)
+        self.sites.iter().filter(|site| site.works()).any(has_room) || self.are_none(share)
+    }
+
+    /// Whether no device that works has a lane, or one left to try.
+    fn are_none(&self, share: Share) -> bool {
+        !self.sites.iter().any(|site| (site.lanes > 0 || site.may_make(share)) && site.works())
     }
 
     /// Finds a lane on the least busy device that has one. If none has, `cx` or the alarm is woken.
@@ -125,34 +130,38 @@ impl<S> Lanes<S> {
         let count = self.sites.len();
         let mut order: smallvec::SmallVec<[usize; 8]> =
             (self.turn..count).chain(0..self.turn).filter(|at| self.sites[*at].works()).collect();
-        if order.is_empty() {
-            let failure = self.sites.iter().find_map(|site| site.device.usable().err());
-            let none = || Error::new(ErrorKind::NoDevice, "the pipeline was given no device");
-            return Poll::Ready(Err(failure.unwrap_or_else(none)));
-        }
         order.sort_by_key(|at| self.sites[*at].running);
         for at in order {
             if self.sites[at].running < share.items
                 && let Some(found) = self.find(at, share, cx)
             {
                 self.turn = (at + 1) % count;
-                return Poll::Ready(found);
+                return Poll::Ready(Ok(found));
             }
         }
-        Poll::Pending
+        if !self.are_none(share) {
+            return Poll::Pending;
+        }
+        self.retry();
+        let given_up =
+            self.sites.iter().filter(|site| site.works()).find_map(|site| site.failure.clone());
+        let lost = || self.sites.iter().find_map(|site| site.device.usable().err());
+        let none = || Error::new(ErrorKind::NoDevice, "the pipeline was given no device");
+        Poll::Ready(Err(given_up.or_else(lost).unwrap_or_else(none)))
+    }
+
+    fn retry(&mut self) {
+        self.sites.iter_mut().for_each(|site| site.vacancies.retry());
     }
 
     /// The idle lane that was used last, as its memory is the warmest; or else a new one; or else
     /// the one with the fewest items still running on its stream.
-    fn find(&mut self, at: usize, share: Share, cx: &mut Context<'_>) -> Option<Result<usize>> {
+    fn find(&mut self, at: usize, share: Share, cx: &mut Context<'_>) -> Option<usize> {
         loop {
             self.poll_making(at, cx);
             let (site, seats) = (&mut self.sites[at], &self.seats);
-            if let Some(error) = site.failure.take() {
-                return Some(Err(error));
-            }
             let idle = site.free.iter().rposition(|id| seats[*id].load == 0);
-            if idle.is_none() && site.making.is_none() && site.lanes < share.lanes {
+            if idle.is_none() && site.making.is_none() && site.may_make(share) {
                 self.start_making(at);
                 continue;
             }
@@ -162,7 +171,7 @@ impl<S> Lanes<S> {
             };
             let id = site.free.remove(idle.or_else(shared)?);
             if seats[id].is_sound() {
-                return Some(Ok(id));
+                return Some(id);
             }
             self.vacate(id);
         }
@@ -170,17 +179,12 @@ impl<S> Lanes<S> {
 
     fn start_making(&mut self, at: usize) {
         let site = &mut self.sites[at];
-        let id = site.vacant.pop().unwrap_or(self.seats.len());
+        let id = site.vacancies.take().unwrap_or(self.seats.len());
         if id == self.seats.len() {
             self.seats.push(Seat::new(at));
         }
         site.lanes += 1;
-        let making = site.device.stream().and_then(|stream| {
-            self.seats[id].stream = Some(stream.clone());
-            let bare = Lane { id, device_index: at, stream, state: Some(()), home: Weak::new() };
-            catch(MAKING, || (self.make_state)(bare))
-        });
-        match making {
+        match self.maker.start(id, at, &site.device) {
             Ok(making) => site.making = Some((id, making)),
             Err(error) => self.made(id, Err(error)),
         }
@@ -193,26 +197,25 @@ impl<S> Lanes<S> {
 
     fn poll_making(&mut self, at: usize, cx: &mut Context<'_>) {
         let Some((id, making)) = &mut self.sites[at].making else { return };
-        let (id, polled) = (*id, catch(MAKING, || making.as_mut().poll(cx)));
-        if let Poll::Ready(state) = polled.unwrap_or_else(|panic| Poll::Ready(Err(panic))) {
+        if let (id, Poll::Ready(lane)) = (*id, making.poll(cx)) {
             contain(|| self.sites[at].making = None);
-            self.made(id, state);
+            self.made(id, lane);
         }
     }
 
-    fn made(&mut self, id: usize, state: Result<S>) {
+    fn made(&mut self, id: usize, lane: Result<(Stream, S)>) {
         let seat = &mut self.seats[id];
         let site = &mut self.sites[seat.site];
-        // A stream that is born failed would otherwise be replaced for ever.
-        let stream = || seat.stream.as_ref().map_or(Ok(()), Stream::check);
-        match state.and_then(|state| stream().map(|()| state)) {
-            Ok(state) => {
-                seat.state = Some(state);
+        match lane {
+            Ok((stream, state)) => {
+                (seat.stream, seat.state) = (Some(stream), Some(state));
                 site.free.push(id);
+                site.vacancies.filled();
             }
             Err(error) => {
-                site.failure = Some(error.then(format_args!("lane {id} could not be made")));
-                self.vacate(id);
+                site.failure = Some(self.maker.report(id, &site.device, &error));
+                site.lanes -= 1;
+                site.vacancies.give_up(id);
             }
         }
     }
@@ -223,12 +226,16 @@ impl<S> Lanes<S> {
         contain(|| drop(seat.state.take()));
         let site = &mut self.sites[seat.site];
         site.lanes -= 1;
-        site.vacant.push(id);
+        site.vacancies.replace(id);
     }
 
     /// Lends the lane that `poll_free` found to the item `key`, and gives its last holder, if that
     /// is still running.
     pub fn lend(&mut self, id: usize, key: Key) -> (Lane<S>, Option<Key>) {
+        self.loans += 1;
+        if self.loans.is_multiple_of(RETRY_EVERY) {
+            self.retry();
+        }
         let seat = &mut self.seats[id];
         seat.load += 1;
         self.sites[seat.site].running += 1;
@@ -269,5 +276,9 @@ impl<S> Seat<S> {
 impl<S> Site<S> {
     fn works(&self) -> bool {
         self.device.usable().is_ok()
+    }
+
+    fn may_make(&self, share: Share) -> bool {
+        self.vacancies.has_one(share.lanes.saturating_sub(self.lanes))
     }
 }

@@ -24,13 +24,14 @@ const MOST_STARTS: usize = 64;
 const QUICK: Duration = Duration::from_micros(100);
 const ITEM: &str = "an item of the pipeline";
 
-pub(super) struct Map<S, I: futures_core::Stream, W, F, T, E> {
+pub(super) struct Map<S, I: futures_core::Stream, G, W, F, T, E> {
     /// First, so that what is dropped after it wakes nobody.
     tasks: Tasks,
     /// `None` once it has ended.
     inputs: Option<Pin<Box<I>>>,
-    /// An input whose lane is being made.
+    /// An input that waits for a lane, or for room for its weight.
     next: Option<(I::Item, Ticket)>,
+    weigh: G,
     work: W,
     items: Slab<Item<F, T>>,
     /// Room for futures, so that an item allocates none.
@@ -43,22 +44,24 @@ pub(super) struct Map<S, I: futures_core::Stream, W, F, T, E> {
 }
 
 // All that is pinned is boxed.
-impl<S, I: futures_core::Stream, W, F, T, E> Unpin for Map<S, I, W, F, T, E> {}
+impl<S, I: futures_core::Stream, G, W, F, T, E> Unpin for Map<S, I, G, W, F, T, E> {}
 
-impl<S, I, W, F, T, E> Map<S, I, W, F, T, E>
+impl<S, I, G, W, F, T, E> Map<S, I, G, W, F, T, E>
 where
     I: futures_core::Stream,
+    G: FnMut(&I::Item) -> Option<usize>,
     W: FnMut(Lane<S>, I::Item) -> F,
     F: Future<Output = Result<T, E>>,
     E: From<Error>,
 {
-    pub fn new(pipeline: &Pipeline<S>, inputs: I, work: W) -> Self {
+    pub fn new(pipeline: &Pipeline<S>, inputs: I, weigh: G, work: W) -> Self {
         let tasks = Tasks::default();
-        let lanes = Lanes::new(&pipeline.devices, pipeline.make_state.clone(), tasks.alarm.clone());
+        let lanes = Lanes::new(&pipeline.devices, pipeline.maker.clone(), tasks.alarm.clone());
         Self {
             tasks,
             inputs: Some(Box::pin(inputs)),
             next: None,
+            weigh,
             work,
             items: Slab::new(),
             spare: Vec::new(),
@@ -87,10 +90,18 @@ where
 
     fn start_each(&mut self, cx: &mut Context<'_>) -> bool {
         for _ in 0..MOST_STARTS {
-            let Some((input, ticket)) = self.next.take().or_else(|| self.take_input(cx)) else {
-                return false;
+            let (input, ticket) = match self.next.take() {
+                Some(next) => next,
+                None => {
+                    match self.take_input(cx).map(|(input, ticket)| self.weigh(input, ticket)) {
+                        Some(Some(weighed)) => weighed,
+                        Some(None) => continue,
+                        None => return false,
+                    }
+                }
             };
-            match self.lanes.poll_free(self.depth.share(), cx) {
+            let fits = self.depth.may_start(&ticket, || self.lanes.load().1);
+            match if fits { self.lanes.poll_free(self.depth.share(), cx) } else { Poll::Pending } {
                 Poll::Ready(Ok(lane)) => self.start(lane, input, ticket),
                 Poll::Ready(Err(error)) => self.depth.finish(ticket, Err(error.into())),
                 Poll::Pending => {
@@ -120,6 +131,19 @@ where
         None
     }
 
+    /// Asks the user for the input's weight. A panic there is the item's result.
+    fn weigh(&mut self, input: I::Item, mut ticket: Ticket) -> Option<(I::Item, Ticket)> {
+        match catch(ITEM, || (self.weigh)(&input)) {
+            Ok(None) => {}
+            Ok(Some(bytes)) => self.depth.declare(&mut ticket, bytes),
+            Err(panic) => {
+                self.depth.finish(ticket, Err(panic.into()));
+                return None;
+            }
+        }
+        Some((input, ticket))
+    }
+
     fn start(&mut self, id: usize, input: I::Item, ticket: Ticket) {
         let key = self.items.vacant_key();
         let (lane, earlier) = self.lanes.lend(id, key);
@@ -131,7 +155,7 @@ where
                 place.set(Some(future));
                 let (ticket, stage) = (Some(ticket), Stage::Running(place));
                 self.items.insert(Item { lane: id, ticket, stage, loan });
-                self.advance(key, Haste::PutOff);
+                self.advance(key, Haste::Fresh);
             }
             Err(panic) => {
                 self.collect_lanes();
@@ -211,9 +235,10 @@ where
     }
 }
 
-impl<S, I, W, F, T, E> futures_core::Stream for Map<S, I, W, F, T, E>
+impl<S, I, G, W, F, T, E> futures_core::Stream for Map<S, I, G, W, F, T, E>
 where
     I: futures_core::Stream,
+    G: FnMut(&I::Item) -> Option<usize>,
     W: FnMut(Lane<S>, I::Item) -> F,
     F: Future<Output = Result<T, E>>,
     E: From<Error>,
@@ -269,7 +294,7 @@ where
     }
 }
 
-impl<S, I, W, F, T, E> FusedStream for Map<S, I, W, F, T, E>
+impl<S, I, G, W, F, T, E> FusedStream for Map<S, I, G, W, F, T, E>
 where
     I: futures_core::Stream,
     Self: futures_core::Stream,

@@ -9,24 +9,22 @@ mod depth;
 mod item;
 mod lane;
 mod lanes;
+mod making;
 mod map;
 mod tasks;
 mod workers;
 
 use std::fmt;
-use std::pin::Pin;
 use std::sync::Arc;
 
 pub use channel::{Receiver, Sender};
 use depth::Settings;
 use futures_core::FusedStream;
 pub use lane::Lane;
+use making::Maker;
 pub use workers::{Worker, Workers};
 
 use crate::{Device, Error, Result};
-
-type Making<S> = Pin<Box<dyn Future<Output = Result<S>> + Send>>;
-type MakeState<S> = Arc<dyn Fn(Lane) -> Making<S> + Send + Sync>;
 
 /// Runs an async closure over a stream of inputs, several at a time, each on a [`Lane`].
 ///
@@ -48,7 +46,7 @@ type MakeState<S> = Arc<dyn Fn(Lane) -> Making<S> + Send + Sync>;
 pub struct Pipeline<S = ()> {
     devices: Vec<Device>,
     settings: Settings,
-    make_state: MakeState<S>,
+    maker: Maker<S>,
 }
 
 impl Pipeline {
@@ -64,7 +62,7 @@ impl Pipeline {
         Self {
             devices: devices.into_iter().cloned().collect(),
             settings: Settings::default(),
-            make_state: Arc::new(|_| Box::pin(async { Ok(()) })),
+            maker: Maker { state: Arc::new(|_| Box::pin(async { Ok(()) })), failed: None },
         }
     }
 }
@@ -93,7 +91,8 @@ impl<S> Pipeline<S> {
     /// always allowed.
     ///
     /// An item weighs what its lane's stream copies to and from the host, plus any
-    /// [`charge`](Lane::charge). Until that is known, it is taken to weigh as much as recent ones.
+    /// [`charge`](Lane::charge). Until that is known, it is taken to weigh as much as recent ones,
+    /// unless [`map_weighed`](Self::map_weighed) says.
     /// By default the bound is 256 MiB, or an item for each lane if that is more.
     pub fn depth_bytes(mut self, bytes: usize) -> Self {
         self.settings.bytes = Some(bytes);
@@ -107,7 +106,8 @@ impl<S> Pipeline<S> {
     }
 
     /// Gives each lane a state, such as buffers to reuse. `make` is called for each new lane, and
-    /// for each replacement. Its error or panic is the result of the next item.
+    /// for each replacement. If it fails or panics, or the work that it has queued fails, the lane is
+    /// [given up](Self::on_lane_failure) for a while. An item fails only if no lane can be made.
     ///
     /// ```
     /// use futures::{TryStreamExt, stream};
@@ -128,8 +128,22 @@ impl<S> Pipeline<S> {
     where
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let make_state: MakeState<T> = Arc::new(move |lane| Box::pin(make(lane)));
-        Pipeline { devices: self.devices, settings: self.settings, make_state }
+        let failed = self.maker.failed;
+        let maker = Maker { state: Arc::new(move |lane| Box::pin(make(lane))), failed };
+        Pipeline { devices: self.devices, settings: self.settings, maker }
+    }
+
+    /// Has `tell` called with the reason whenever a lane cannot be made. Items go on with the other
+    /// lanes, so their results show nothing of it.
+    ///
+    /// ```
+    /// let pipeline = wakeline::Pipeline::new(&wakeline::Device::open("cpu")?)
+    ///     .on_lane_failure(|why| eprintln!("going on with fewer lanes: {why}"));
+    /// # Ok::<(), wakeline::Error>(())
+    /// ```
+    pub fn on_lane_failure(mut self, tell: impl Fn(&Error) + Send + Sync + 'static) -> Self {
+        self.maker.failed = Some(Arc::new(tell));
+        self
     }
 
     /// Calls `work` for each input, in input order, and gives one result for each.
@@ -152,13 +166,53 @@ impl<S> Pipeline<S> {
         F: Future<Output = Result<T, E>>,
         E: From<Error>,
     {
-        map::Map::new(self, inputs, work)
+        map::Map::new(self, inputs, |_: &I::Item| None, work)
+    }
+
+    /// Like [`map`](Self::map), but `weigh` says beforehand how many bytes each item will hold. An
+    /// item starts only once it fits in [`depth_bytes`](Self::depth_bytes), or is alone.
+    ///
+    /// Use it if items differ in size and await something before they queue their copies. `map`
+    /// learns their sizes only then, when many may have started.
+    ///
+    /// ```
+    /// use futures::{TryStreamExt, stream};
+    /// use wakeline::{Device, Pipeline};
+    ///
+    /// # async fn fetch(len: usize) -> Vec<u8> { vec![0; len] }
+    /// # wakeline::block_on(async {
+    /// let pipeline = Pipeline::new(&Device::open("cpu")?).depth_bytes(4096);
+    /// let there_and_back = |len: &usize| 2 * len;
+    /// let results = pipeline.map_weighed(stream::iter([10, 2000]), there_and_back, |lane, len| async move {
+    ///     let buffer = lane.stream().upload(&fetch(len).await)?;
+    ///     lane.stream().download(&buffer).await
+    /// });
+    /// assert_eq!(results.try_concat().await?.len(), 2010);
+    /// # Ok::<(), wakeline::Error>(()) }).unwrap();
+    /// ```
+    ///
+    /// # Errors
+    /// As for `map`. A panic in `weigh` is that item's error.
+    pub fn map_weighed<I, G, W, F, T, E>(
+        &self,
+        inputs: I,
+        mut weigh: G,
+        work: W,
+    ) -> impl FusedStream<Item = Result<T, E>> + Unpin + use<S, I, G, W, F, T, E>
+    where
+        I: futures_core::Stream,
+        G: FnMut(&I::Item) -> usize,
+        W: FnMut(Lane<S>, I::Item) -> F,
+        F: Future<Output = Result<T, E>>,
+        E: From<Error>,
+    {
+        map::Map::new(self, inputs, move |input: &I::Item| Some(weigh(input)), work)
     }
 }
 
 impl<S> Clone for Pipeline<S> {
     fn clone(&self) -> Self {
-        Self { devices: self.devices.clone(), make_state: self.make_state.clone(), ..*self }
+        Self { devices: self.devices.clone(), maker: self.maker.clone(), ..*self }
     }
 }
 

@@ -120,10 +120,7 @@ impl Tasks {
     pub fn glance(&mut self) -> Option<(Key, Haste)> {
         let key = self.oldest_put_off()?;
         let point = self.tasks[key].point.as_ref()?;
-        if point.outcome(Until::Resolved).is_none() {
-            point.counter.refresh();
-        }
-        if point.outcome(Until::Resolved).is_some() {
+        if point.has_succeeded() || point.outcome(Until::Resolved).is_some() {
             return Some((key, Haste::PutOff));
         }
         self.glances += 1;

@@ -13,8 +13,10 @@ use super::Point;
 /// How a wait begins.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Haste {
-    /// It does not, and arranges no wake. The poller has to poll again before it sleeps.
+    /// It only queries, and arranges no wake. The poller has to poll again before it sleeps.
     PutOff,
+    /// The same with no query, for work that has only just been queued.
+    Fresh,
     /// Nobody is in a hurry for it, so `auto` parks at once.
     Park,
     /// As the plan says.

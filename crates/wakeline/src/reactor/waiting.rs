@@ -73,7 +73,13 @@ impl Waiting {
         match &point.counter.link {
             Some(link) => {
                 let haste = if self.machine.is_none() { Haste::of(waker) } else { Haste::Plan };
-                if haste == Haste::PutOff && point.outcome(Resolved).is_none() {
+                // A timeout around this wait takes `Pending` to mean that the work is unfinished.
+                if matches!(haste, Haste::PutOff | Haste::Park) {
+                    point.has_succeeded();
+                }
+                if matches!(haste, Haste::PutOff | Haste::Fresh)
+                    && point.outcome(Resolved).is_none()
+                {
                     Haste::put_off(point);
                     return Poll::Pending;
                 }
