@@ -40,37 +40,48 @@ mod tests {
 
     use super::*;
 
-    fn alarms() -> Vec<Arc<dyn Alarm>> {
-        let mut all: Vec<Arc<dyn Alarm>> =
-            vec![Arc::new(System::new().unwrap()), Arc::new(portable::System::new().unwrap())];
-        all.extend(io_uring());
-        all
+    type Make = fn() -> Arc<dyn Alarm>;
+
+    const ALARMS: [Make; 2] =
+        [|| Arc::new(System::new().unwrap()), || Arc::new(portable::System::new().unwrap())];
+
+    fn is_never_early(make: Make) {
+        let alarm = make();
+        for _ in 0..3 {
+            let started = Instant::now();
+            alarm.set(Duration::from_millis(20));
+            alarm.wait();
+            assert!(started.elapsed() >= Duration::from_millis(15));
+        }
+    }
+
+    fn is_set_under_a_waiter(make: Make) {
+        let (alarm, (sender, woke)) = (make(), mpsc::channel());
+        let theirs = alarm.clone();
+        alarm.set(Duration::from_secs(3600));
+        std::thread::spawn(move || {
+            theirs.wait();
+            sender.send(())
+        });
+        assert!(woke.recv_timeout(Duration::from_millis(20)).is_err());
+        alarm.set(Duration::ZERO);
+        woke.recv_timeout(Duration::from_secs(60)).unwrap();
     }
 
     #[test]
     fn an_alarm_does_not_go_off_early() {
-        for alarm in alarms() {
-            for _ in 0..3 {
-                let started = Instant::now();
-                alarm.set(Duration::from_millis(20));
-                alarm.wait();
-                assert!(started.elapsed() >= Duration::from_millis(15));
-            }
-        }
+        ALARMS.into_iter().for_each(is_never_early);
     }
 
     #[test]
     fn a_new_setting_reaches_a_thread_that_is_waiting() {
-        for alarm in alarms() {
-            let ((sender, woke), theirs) = (mpsc::channel(), alarm.clone());
-            alarm.set(Duration::from_secs(3600));
-            std::thread::spawn(move || {
-                theirs.wait();
-                sender.send(())
-            });
-            assert!(woke.recv_timeout(Duration::from_millis(20)).is_err());
-            alarm.set(Duration::ZERO);
-            woke.recv_timeout(Duration::from_secs(60)).unwrap();
-        }
+        ALARMS.into_iter().for_each(is_set_under_a_waiter);
+    }
+
+    #[test]
+    #[ignore = "needs the io-uring feature, and a system that allows it, which most containers do not"]
+    fn the_io_uring_alarm_does_both() {
+        is_never_early(|| io_uring().unwrap());
+        is_set_under_a_waiter(|| io_uring().unwrap());
     }
 }

@@ -1,4 +1,4 @@
-//! These run on whichever instruction the probe finds, and hang if a pause does not end.
+//! These hang if a pause does not end. With no instruction, a pause is a plain spin.
 
 use std::num::NonZeroU32;
 use std::thread;
@@ -10,13 +10,20 @@ use super::{instruction, pause};
 
 #[test]
 fn an_instruction_is_named_only_with_the_feature() {
-    println!("the probe found {:?}", instruction());
     let possible: &[&str] = match cfg!(feature = "word-wait") {
         true if cfg!(target_arch = "x86_64") => &["umwait", "mwaitx"],
         true if cfg!(target_arch = "aarch64") => &["wfet", "wfe"],
         _ => &[],
     };
     assert!(instruction().is_none_or(|name| possible.contains(&name)));
+}
+
+#[test]
+#[ignore = "needs the word-wait feature, and a processor with umwait, mwaitx or wfe"]
+fn the_processors_own_instruction_pauses_and_resumes() {
+    assert!(instruction().is_some(), "the probe found no instruction");
+    a_pause_ends_though_nobody_stores();
+    pausing_in_a_loop_sees_a_store_across_the_wrap_and_then_a_failure();
 }
 
 #[test]
