@@ -49,23 +49,27 @@ impl Probe {
         resident.saturating_sub(field(&status, "RssFile:").unwrap_or(0)) << 10
     }
 
-    /// Runs `part`, which does `jobs` jobs, this many `times`, and asserts that the jobs do not each
-    /// keep even the smallest allocation. That would grow the process every time, whereas a queue
-    /// that happens to get deeper than before grows it only now and then.
+    /// Runs `part`, which does `jobs` jobs, at least this many `times`, and asserts that the jobs do not
+    /// keep even the smallest allocation. A queue that gets deeper than before grows the process too,
+    /// but ever more seldom, so this goes on until five parts in a row have grown it by next to nothing.
+    /// Gives how many it ran.
     pub fn assert_level(
         &self,
         times: usize,
         jobs: usize,
         mut part: impl FnMut() -> Outcome,
-    ) -> Outcome {
-        let growth = |_| {
-            let before = self.own_bytes();
-            part().map(|()| self.own_bytes().saturating_sub(before))
-        };
-        let grown = (0..times).map(growth).collect::<Outcome<Vec<_>>>()?;
-        let level = grown.iter().filter(|bytes| **bytes < (8 << 10) + 8 * jobs).count();
-        assert!(level > times / 4, "each {jobs} jobs grew the process by {grown:?} bytes");
-        Ok(())
+    ) -> Outcome<usize> {
+        // The resident size alone would miss a leak into what a compiler has freed.
+        let size = || [self.own_bytes(), crate::heap::allocated().unwrap_or(0)];
+        let mut sizes = vec![size()];
+        let is_level =
+            |five: &[[usize; 2]]| (0..2).all(|n| five[5][n] < five[0][n] + (16 << 10) + 16 * jobs);
+        while sizes.len() <= times || !sizes.last_chunk::<6>().is_some_and(|last| is_level(last)) {
+            assert!(sizes.len() <= 40, "each {jobs} jobs left [resident, heap] bytes at {sizes:?}");
+            part()?;
+            sizes.push(size());
+        }
+        Ok(sizes.len() - 1)
     }
 
     /// The size of the address space that is mapped.

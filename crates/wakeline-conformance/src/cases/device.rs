@@ -10,10 +10,12 @@ cases! {
     EachMode => [
         close_drains_and_empties_the_pools,
         close_reports_a_failure_that_nobody_awaited,
+        synchronize_stands_for_every_stream,
         streams_of_every_priority_work,
         a_copy_between_devices_keeps_its_order,
     ],
     Once => [
+        an_abandoned_synchronize_or_close_keeps_nothing,
         an_adopted_stream_covers_its_owners_work_and_keeps_it_alive,
         a_stream_of_another_back_end_is_not_adopted,
         only_cuda_resets_a_persisting_cache,
@@ -41,6 +43,49 @@ fn close_reports_a_failure_that_nobody_awaited(cx: &Context) -> Outcome {
     drop(stream);
     fails(block_on(device.clone().close()), ErrorKind::Timeline, &["no input"]);
     Ok(device.check()?)
+}
+
+fn synchronize_stands_for_every_stream(cx: &Context) -> Outcome {
+    cx.device(cx.builder())?.synchronize().wait()?;
+    for (last, fail) in [(0, false), (1, false), (2, false), (0, true), (2, true)] {
+        let ((device, first), follower) = (cx.open()?, Device::open("cpu")?.stream()?);
+        let streams = [first, device.stream()?, device.stream()?];
+        let mut gates = streams.iter().map(gate).collect::<wakeline::Result<Vec<_>>>()?;
+        let all = device.synchronize();
+        follower.wait_for(&all)?;
+        let (task, last) = (Task::start(all.clone()), gates.remove(last));
+        gates.iter().for_each(|gate| gate.signal(1));
+        assert!(!all.wait_timeout(Duration::from_millis(5))? && !all.is_complete()?);
+        assert!(!follower.is_complete()?);
+        if fail {
+            last.fail("no input")
+        } else {
+            last.signal(1)
+        }
+        let outcomes = [task.finish(), follower.record().wait(), all.is_complete().map(drop)];
+        for outcome in outcomes {
+            if fail { fails(outcome, ErrorKind::Timeline, &["no input"]) } else { outcome? }
+        }
+        assert!(fail || all.is_complete()?);
+    }
+    Ok(())
+}
+
+fn an_abandoned_synchronize_or_close_keeps_nothing(cx: &Context) -> Outcome {
+    let (device, stream, rig) = cx.rigged()?;
+    let gate = gate(&stream)?;
+    let abandon = |times| {
+        for _ in 0..times {
+            assert!(poll(&mut device.synchronize(), Waker::noop()).is_pending());
+            assert!(poll(&mut Box::pin(device.clone().close()), Waker::noop()).is_pending());
+        }
+        crate::heap::allocated().map(|bytes| (bytes, rig.live()))
+    };
+    let (before, after) = (abandon(50)?, abandon(2000)?);
+    assert_eq!(after.1, before.1, "the driver's objects");
+    assert!(after.0 < before.0 + 16 * 2000, "the heap went from {} to {}", before.0, after.0);
+    gate.signal(1);
+    Ok(device.synchronize().wait()?)
 }
 
 fn streams_of_every_priority_work(cx: &Context) -> Outcome {

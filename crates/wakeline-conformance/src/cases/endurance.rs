@@ -21,9 +21,9 @@ fn memory_levels_off_when_nothing_is_awaited(cx: &Context) -> Outcome {
             queued => queued,
         })
     };
-    probe.assert_level(10, jobs / 10, || Ok(queue(jobs / 10)?))?;
+    let parts = probe.assert_level(10, jobs / 10, || Ok(queue(jobs / 10)?))?;
     stream.record().wait()?;
-    assert_eq!(rig.submissions.get(), jobs);
+    assert_eq!(rig.submissions.get(), parts * (jobs / 10));
     Ok(())
 }
 
@@ -44,11 +44,14 @@ fn rounds_of_launch_and_await_stay_flat(cx: &Context) -> Outcome {
     };
     let first = sorted_times()?;
     let objects = rig.live();
-    probe.assert_level(8, tenth, || sorted_times().map(drop))?;
-    // The best of the last against a slow one of the first: load delays some rounds, growth all.
-    let (early, late) = (first[tenth * 3 / 4], sorted_times()?[0]);
-    assert!(late < early * 4, "a round took {early:?} at first, and at least {late:?} at last");
+    let parts = 1 + probe.assert_level(8, tenth, || sorted_times().map(drop))?;
+    // A quick round at the end against a usual one at the start: load delays some, and growth all.
+    let (early, mut late) = (first[tenth / 2], Vec::new());
+    while late.last().is_none_or(|late| *late > early * 2) {
+        assert!(late.len() < 10, "a round took {early:?} at first, and {late:?} at last");
+        late.push(sorted_times()?[tenth / 20]);
+    }
     assert_eq!(rig.live(), objects);
-    assert_eq!(read(&stream, &x)?, [tenth as u32 * 10]);
+    assert_eq!(read(&stream, &x)?, [(tenth * (parts + late.len())) as u32]);
     Ok(())
 }

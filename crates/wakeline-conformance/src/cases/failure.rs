@@ -13,6 +13,7 @@ cases! {
         a_dependency_that_fails_in_the_backlog_fails_its_dependents,
         a_dependency_that_fails_in_the_driver_fails_its_dependents,
         an_error_or_panic_in_foreign_work_fails_the_stream,
+        a_lost_peer_ruins_no_buffer_of_this_device,
     ],
 }
 
@@ -145,5 +146,31 @@ fn an_error_or_panic_in_foreign_work_fails_the_stream(cx: &Context) -> Outcome {
         fails(read(&healthy, &x), Poisoned, &["their fault"]);
     }
     works(&healthy);
+    Ok(())
+}
+
+fn a_lost_peer_ruins_no_buffer_of_this_device(cx: &Context) -> Outcome {
+    // The copy passes through the host from `cpu`, and from a twin it may be the driver's.
+    for peer in [Device::builder("cpu"), cx.builder()] {
+        let ((good, stream), (bad, runner)) = (cx.open()?, peer.open_manual()?);
+        let (theirs, mut to) = (bad.stream()?, stream.zeros::<u32>(4)?);
+        let (mut from, mut weights) = (theirs.zeros(4)?, stream.upload(&[1u32; 4])?);
+        let mut lent = good.stream()?.upload(&[2u32; 4])?;
+        stream.copy_peer(&from, &mut to)?;
+        let only_read = stream.download(&weights);
+        theirs.copy_peer(&lent, &mut from)?;
+        drop(runner);
+        fails(block_on(only_read), DeviceLost, &["runner"]);
+
+        let fresh = good.stream()?;
+        assert_eq!((read(&fresh, &weights)?, read(&fresh, &lent)?), (vec![1; 4], vec![2; 4]));
+        fails(read(&fresh, &to), Poisoned, &["runner"]);
+        for buffer in [&mut to, &mut weights, &mut lent] {
+            fresh.fill(&mut *buffer, 7)?;
+            assert_eq!(read(&fresh, &*buffer)?, [7; 4]);
+        }
+        drop((to, weights, lent));
+        eventually("all is released", || good.memory().in_use == 0);
+    }
     Ok(())
 }

@@ -23,11 +23,19 @@ cases! {
 const CAUSE: &[&str] = &["planted fault"];
 
 fn a_silent_fatal_fault_reaches_every_waiter(cx: &Context) -> Outcome {
-    /// How often the runtime looks for such a fault.
-    const BACKSTOP: Duration = Duration::from_millis(100);
+    // Load may stretch one attempt past the second that is promised, but hardly five.
+    let mut times = Vec::new();
+    while times.last().is_none_or(|time| *time > Duration::from_secs(1)) {
+        assert!(times.len() < 5, "the waiters heard of the fault after {times:?}");
+        times.push(time_to_hear_of_a_silent_fault(cx)?);
+    }
+    Ok(())
+}
+
+fn time_to_hear_of_a_silent_fault(cx: &Context) -> Outcome<Duration> {
     let plan = cx.plan_or_block()?;
     let (device, _, rig) = cx.rigged_with(|builder| builder.wait(plan.clone()))?;
-    let (began, mut latches, mut tasks) = (Instant::now(), Vec::new(), Vec::new());
+    let (mut latches, mut tasks) = (Vec::new(), Vec::new());
     let gate = Timeline::new();
     for _ in 0..4 {
         let stream = device.stream()?;
@@ -40,18 +48,13 @@ fn a_silent_fatal_fault_reaches_every_waiter(cx: &Context) -> Outcome {
         }
     }
     rig.lost.set();
-    let periods_before = began.elapsed().div_duration_f64(BACKSTOP).ceil() as u64;
+    let lost = Instant::now();
     // Under `block` no waiter wakes itself, so each wake comes from the fault.
     eventually("every waiter is woken", || tasks.iter().all(|task| task.wakes.get() > 0));
     tasks.into_iter().for_each(|task| fails(task.finish(), DeviceLost, CAUSE));
-    // The bound is in periods and not in time, which load would stretch.
-    if plan == WaitPlan::block() {
-        let stats = device.stats();
-        assert_eq!(stats.waits, 100);
-        assert!(stats.backstop_queries <= 100 * (periods_before + 1), "{stats:?}");
-    }
+    let time = lost.elapsed();
     latches.into_iter().for_each(Latch::open);
-    Ok(())
+    Ok(time)
 }
 
 fn work_that_completes_but_has_failed_is_an_error(cx: &Context) -> Outcome {

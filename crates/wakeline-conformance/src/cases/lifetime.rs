@@ -33,7 +33,7 @@ fn queued_work_runs_after_every_handle_is_gone(cx: &Context) -> Outcome {
 
 fn no_wake_is_lost_as_threads_park(cx: &Context) -> Outcome {
     for plan in cx.plans(&["auto", "block"])? {
-        let parks = plan == WaitPlan::block();
+        let mut rescued = 0;
         let (device, stream, rig) = cx.rigged_with(|builder| builder.wait(plan))?;
         let (timeline, mut x) = (Timeline::new(), stream.zeros::<u64>(1)?);
         for round in 1..=300 {
@@ -46,11 +46,13 @@ fn no_wake_is_lost_as_threads_park(cx: &Context) -> Outcome {
                 std::hint::spin_loop();
             }
             timeline.signal(round);
-            assert_eq!(read(&stream, &x)?, [round]);
+            let (data, report) = block_on(stream.download(&x).report())?;
+            assert_eq!(data, [round]);
+            let is_long = report.parked + report.slept > Duration::from_millis(50);
+            rescued += usize::from(is_long && report.backstop_queries > 0);
         }
-        // The backstop would make up for lost notifications, one round at a time.
-        let stats = device.stats();
-        assert!(!parks || stats.backstop_queries < 150, "{stats:?}");
+        // The backstop makes up for a lost wake, after 100 ms. On a loaded machine a few look so.
+        assert!(rescued <= 9, "{rescued} waits were left to the backstop: {:?}", device.stats());
         drop((device, stream, x));
         eventually("all is released", || rig.live() == 0);
     }

@@ -11,6 +11,7 @@ cases! {
     ],
     Once => [
         auto_comes_to_mark_work_that_it_cannot_predict,
+        a_wait_under_another_plan_leaves_autos_marks,
         a_mark_follows_another_librarys_work,
         a_mark_with_no_work_on_one_side_changes_nothing,
     ],
@@ -24,6 +25,7 @@ fn with_auto(cx: &Context) -> Outcome<(Device, Stream)> {
 /// wake after that has been answered, or `patience` has passed.
 fn open_in_turn(
     event: Event,
+    bystander: Option<Event>,
     [first, rest]: [Latch; 2],
     pause: Duration,
     patience: Duration,
@@ -31,6 +33,7 @@ fn open_in_turn(
     let (mut report, woken) = (Box::pin(event.report()), Count::default());
     let (waker, mut answered) = (waker(woken.adder()), 0);
     assert!(poll(&mut report, &waker).is_pending());
+    drop(bystander.map(Task::start));
     let mut answer_for = |time: Duration, only_one: bool| {
         let began = Instant::now();
         while began.elapsed() < time {
@@ -58,7 +61,7 @@ fn is_woken_at_the_mark(queue: &Stream, awaited: &Stream) -> Outcome {
     let first = Latch::hold(queue)?;
     awaited.mark();
     let latches = [first, Latch::hold(queue)?];
-    let report = open_in_turn(awaited.record(), latches, Duration::from_millis(5), PATIENCE)?;
+    let report = open_in_turn(awaited.record(), None, latches, Duration::from_millis(5), PATIENCE)?;
     assert!(report.marked && report.parked >= Duration::from_millis(4), "{report:?}");
     assert_eq!(awaited.device().stats().marked, 1);
     Ok(())
@@ -100,13 +103,24 @@ fn a_failure_after_a_mark_ends_the_wait_before_the_mark_is_reached(cx: &Context)
 }
 
 fn auto_comes_to_mark_work_that_it_cannot_predict(cx: &Context) -> Outcome {
+    comes_to_mark(cx, false)
+}
+
+fn a_wait_under_another_plan_leaves_autos_marks(cx: &Context) -> Outcome {
+    comes_to_mark(cx, true)
+}
+
+/// With a `bystander`, each step is also waited for under `block`, once `auto` has begun its wait.
+fn comes_to_mark(cx: &Context, bystander: bool) -> Outcome {
     cx.needs_notifications()?;
     let (_, stream) = with_auto(cx)?;
     // A loaded machine only makes it take longer.
     for round in 0..1_000 {
         let latches = [Latch::hold(&stream)?, Latch::hold(&stream)?];
         let pause = Duration::from_millis(4 + round * 7 % 23);
-        let report = open_in_turn(stream.record(), latches, pause, Duration::from_millis(1))?;
+        let (event, patience) = (stream.record(), Duration::from_millis(1));
+        let other = bystander.then(|| event.clone().plan(WaitPlan::block()));
+        let report = open_in_turn(event, other, latches, pause, patience)?;
         // It spins only after its mark, so it heard of that while the rest was still held.
         if report.marked && report.spun > Duration::ZERO {
             return Ok(());

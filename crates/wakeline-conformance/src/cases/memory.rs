@@ -51,16 +51,18 @@ fn a_dropped_buffer_outlives_the_kernel_that_writes_it(cx: &Context) -> Outcome 
 }
 
 fn a_buffer_that_another_stream_has_yet_to_read_is_not_reused(cx: &Context) -> Outcome {
-    let (device, a) = cx.open()?;
-    let (x, b, c) = (a.upload(&[1u32; 256])?, device.stream()?, device.stream()?);
-    let (gate, latch) = (gate(&b)?, Latch::hold_alone(&c)?);
-    let reads = [b.download(&x), c.download(&x)];
-    drop(x);
-    a.record().wait()?;
-    assert_eq!(read(&a, &a.upload(&[2u32; 256])?)?, [2; 256]);
-    gate.signal(1);
-    latch.open();
-    for old in reads {
+    // One reader at a time, as each would keep the memory for the other.
+    for in_backlog in [true, false] {
+        let (device, a) = cx.open()?;
+        let (x, b) = (a.upload(&[1u32; 256])?, device.stream()?);
+        a.record().wait()?;
+        let latch = if in_backlog { Latch::Backlog(gate(&b)?) } else { Latch::hold_alone(&b)? };
+        let old = b.download(&x);
+        drop(x);
+        // For the feeder, where that is who gives the read to the driver.
+        assert!(!b.record().wait_timeout(Duration::from_millis(10))?);
+        assert_eq!(read(&a, &a.upload(&[2u32; 256])?)?, [2; 256]);
+        latch.open();
         assert_eq!(block_on(old)?, [1; 256]);
     }
     Ok(())

@@ -60,6 +60,7 @@ mod prelude {
 
 mod backlog;
 mod cpu;
+mod deadlock;
 mod device;
 mod endurance;
 mod environment;
@@ -68,6 +69,7 @@ mod exit;
 mod failure;
 mod faults;
 mod input;
+mod lanes;
 mod launch;
 mod lifetime;
 mod limits;
@@ -76,6 +78,7 @@ mod memory;
 #[cfg(target_os = "macos")]
 mod metal;
 mod model;
+mod nesting;
 mod opencl;
 mod order;
 mod pipeline;
@@ -97,6 +100,7 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         transfer::CASES,
         launch::CASES,
         input::CASES,
+        nesting::CASES,
         events::CASES,
         wait::CASES,
         marks::CASES,
@@ -104,12 +108,14 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         memory::CASES,
         backlog::CASES,
         threading::CASES,
+        deadlock::CASES,
         wakers::CASES,
         failure::CASES,
         faults::CASES,
         lifetime::CASES,
         device::CASES,
         pipeline::CASES,
+        lanes::CASES,
         workers::CASES,
         cpu::CASES,
         #[cfg(target_os = "macos")]

@@ -13,7 +13,7 @@ cases! {
         a_dependency_is_flushed_though_nobody_awaits_it,
         a_held_stream_or_slow_build_holds_up_no_other,
     ],
-    Once => [use_on_one_stream_waits_for_nothing],
+    Once => [a_compiler_at_work_holds_up_no_launch, use_on_one_stream_waits_for_nothing],
 }
 
 fn a_read_waits_for_the_last_write(cx: &Context) -> Outcome {
@@ -104,8 +104,46 @@ fn a_dependency_is_flushed_though_nobody_awaits_it(cx: &Context) -> Outcome {
     Ok(b.record().wait()?)
 }
 
+fn hundred_jobs(kernels: &Kernels, stream: &Stream) -> Outcome {
+    for job in 0..100 {
+        let mut x = stream.upload(&[job])?;
+        kernels.bump(stream, &mut x)?;
+        assert_eq!(read(stream, &x)?, [job + 1]);
+    }
+    Ok(())
+}
+
+fn a_compiler_at_work_holds_up_no_launch(cx: &Context) -> Outcome {
+    let (device, stream, rig) = cx.rigged()?;
+    let kernels = Kernels::build(&device)?;
+    // A driver may finish compiling a kernel at its first launch, and so behind any build.
+    hundred_jobs(&kernels, &stream)?;
+    let began = Instant::now();
+    hundred_jobs(&kernels, &stream)?;
+    let (alone, mut longest) = (began.elapsed(), Duration::ZERO);
+    for (earlier, statements) in (1..).zip([1000, 4000, 16_000]) {
+        // No cache of the driver's has seen this source.
+        let salt = std::process::id();
+        let body: String =
+            (0..statements).map(|n| format!("x[{}] += x[x[0]] ^ {salt};", n % 61)).collect();
+        let (began, build) = (Instant::now(), device.build(super::nesting::with_body(&body)));
+        eventually("the compiler has the source", || rig.builds_begun.get() > earlier);
+        hundred_jobs(&kernels, &stream)?;
+        let overtaken = rig.builds_ended.get() == earlier;
+        let jobs_and_build = block_on(build).map(|_| began.elapsed())?;
+        if overtaken {
+            return Ok(());
+        }
+        longest = jobs_and_build;
+    }
+    let is_quick = longest < (alone * 10).max(Duration::from_secs(2));
+    assert!(is_quick, "jobs of {alone:?} waited for a build, and took {longest:?}");
+    skip("this device builds too quickly for a hundred jobs to overtake it")
+}
+
 fn a_held_stream_or_slow_build_holds_up_no_other(cx: &Context) -> Outcome {
     let (device, free, rig) = cx.rigged()?;
+    let kernels = Kernels::build(&device)?;
     let (a, b, c, door) = (device.stream()?, device.stream()?, device.stream()?, Door::closed());
     let (gate, latch, held) = (gate(&a)?, Latch::hold_alone(&b)?, door.clone());
     c.call(move || held.pass())?;
@@ -113,7 +151,7 @@ fn a_held_stream_or_slow_build_holds_up_no_other(cx: &Context) -> Outcome {
     let build = device.build(kernels::source());
     rig.builds.await_waiters(1);
     door.await_waiters(1);
-    (0..100).for_each(|_| works(&free));
+    hundred_jobs(&kernels, &free)?;
     assert!(!a.is_complete()? && !b.is_complete()? && !c.is_complete()?);
     gate.signal(1);
     latch.open();

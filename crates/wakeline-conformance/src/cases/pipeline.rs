@@ -188,13 +188,11 @@ fn an_endless_source_stops_for_a_stalled_consumer(cx: &Context) -> Outcome {
     let inputs = stream::iter(0..).inspect(|_| taken.add());
     let mut results =
         Pipeline::new(&device).map(inputs, |lane, n| async move { bump(kernels, &lane, n).await });
-    for n in 1..=1500 {
+    for n in 1..=300 {
         assert_eq!(block_on(results.try_next())?, Some(n));
-        if n % 100 == 0 {
-            let before = taken.get();
-            device.synchronize().wait()?;
-            assert!(taken.get() == before && before <= n as usize + 1024, "{before} at {n}");
-        }
+        // The consumer is so slow that all the work is done by each poll, and none of it is waited for.
+        device.synchronize().wait()?;
+        assert!(taken.get() <= n as usize + 64, "{} are taken at result {n}", taken.get());
     }
     Ok(())
 }

@@ -16,6 +16,7 @@ cases! {
     ],
     Once => [
         a_long_wait_takes_few_polls,
+        the_threads_rest_while_a_wait_is_parked,
         an_idle_device_wakes_no_thread,
         signals_end_no_sleep_and_stop_no_timer,
         block_parks_and_spin_does_not,
@@ -179,6 +180,30 @@ fn a_long_wait_takes_few_polls(cx: &Context) -> Outcome {
     Ok(block_on(event)?)
 }
 
+/// Waits for a spell in which none of the runtime's threads runs.
+#[track_caller]
+fn rests(probe: &Probe, spell: Duration) {
+    eventually(&format!("the threads rest for {spell:?}"), || {
+        probe.switches_at_rest().is_some_and(|before| {
+            thread::sleep(spell);
+            probe.switches_at_rest() == Some(before)
+        })
+    });
+}
+
+fn the_threads_rest_while_a_wait_is_parked(cx: &Context) -> Outcome {
+    cx.needs_notifications()?;
+    let (probe, (_, stream)) = (Probe::new()?, cx.open_with(|it| it.wait(WaitPlan::block()))?);
+    // By which a back end learns whether its driver's blocking wait sleeps.
+    polls_during(&stream, Duration::from_millis(300))?;
+    let (latch, task) = (Latch::hold(&stream)?, Task::start(stream.record()));
+    // Past the first query for a silent fault. The next is due 100 ms later.
+    thread::sleep(Duration::from_millis(150));
+    rests(&probe, Duration::from_millis(50));
+    latch.open();
+    Ok(task.finish()?)
+}
+
 fn an_idle_device_wakes_no_thread(cx: &Context) -> Outcome {
     let (probe, (_, stream)) = (Probe::new()?, cx.open()?);
     (0..20).for_each(|_| works(&stream));
@@ -188,12 +213,7 @@ fn an_idle_device_wakes_no_thread(cx: &Context) -> Outcome {
     let (latch, event) = (Latch::hold(&stream)?, stream.record());
     assert!(!event.wait_timeout(Duration::from_millis(2))?);
     assert!(!probe.threads().is_empty());
-    eventually("the threads rest for half a second", || {
-        probe.switches_at_rest().is_some_and(|before| {
-            thread::sleep(Duration::from_millis(500));
-            probe.switches_at_rest() == Some(before)
-        })
-    });
+    rests(&probe, Duration::from_millis(2500));
     latch.open();
     Ok(event.wait()?)
 }

@@ -10,7 +10,9 @@ use crate::rig::{Rig, is_ringing};
 cases! {
     EachMode => [
         a_waker_may_poll_queue_work_and_drop_the_last_handle,
+        a_waker_may_drop_all_that_is_left_of_a_device,
         a_submit_that_waits_for_a_callback_does_not_deadlock,
+        a_waker_may_submit_while_a_submit_waits_for_it,
         a_panicking_waker_harms_nobody_else,
         a_destructor_may_panic_or_queue_work,
     ],
@@ -49,6 +51,69 @@ fn a_waker_may_poll_queue_work_and_drop_the_last_handle(cx: &Context) -> Outcome
         let (data, ringing) = woken.recv()?;
         assert_eq!(block_on(data)?[..2], [5, 0]);
         eventually("all is released", || rig.live() == 0);
+        if ringing {
+            return Ok(());
+        }
+    }
+    panic!("no waker ever ran on the driver's callback")
+}
+
+/// Has `wake` called as the waker of some work, and says whether the driver's callback did that.
+/// `meanwhile` runs once the work may end.
+fn on_wake(
+    stream: &Stream,
+    wake: impl FnOnce() + Send + 'static,
+    meanwhile: impl FnOnce(),
+) -> Outcome<bool> {
+    let (latch, mut event, (send, woken)) =
+        (Latch::hold(stream)?, stream.record(), mpsc::channel());
+    let wake = Mutex::new(Some(wake));
+    let once = waker(move || {
+        if let Some(wake) = wake.lock().unwrap().take() {
+            wake();
+            _ = send.send(is_ringing());
+        }
+    });
+    assert!(poll(&mut event, &once).is_pending());
+    // For the notification to be armed.
+    thread::sleep(Duration::from_millis(5));
+    latch.open();
+    meanwhile();
+    Ok(woken.recv_timeout(PATIENCE)?)
+}
+
+/// Work that is queued or under way keeps its device, so the one that goes here is another, at rest.
+fn a_waker_may_drop_all_that_is_left_of_a_device(cx: &Context) -> Outcome {
+    cx.needs_notifications()?;
+    let (_, ringer, _) = blocking(cx)?;
+    for _ in 0..100 {
+        let (device, stream, rig) = blocking(cx)?;
+        let (x, kernels) = (stream.upload(&[5u8])?, Kernels::build(&device)?);
+        block_on(device.clone().close())?;
+        let ringing = on_wake(&ringer, move || drop((stream, x, kernels, device)), || ())?;
+        eventually("all is released", || rig.live() == 0);
+        if ringing {
+            return Ok(());
+        }
+    }
+    panic!("no waker ever ran on the driver's callback")
+}
+
+fn a_waker_may_submit_while_a_submit_waits_for_it(cx: &Context) -> Outcome {
+    cx.needs_notifications()?;
+    for _ in 0..100 {
+        let (device, shared, rig) = blocking(cx)?;
+        rig.submit_waits_for_callbacks.set();
+        let (target, (entered, has_entered)) = (shared.clone(), mpsc::channel());
+        let submit = move || {
+            _ = entered.send(());
+            eventually("a submit waits for us", || !is_ringing() || rig.submits_held.get() > 0);
+            drop(target.record_timed());
+        };
+        let overlap = || drop(has_entered.recv().map(|()| shared.record_timed()));
+        let ringing = on_wake(&device.stream()?, submit, overlap)?;
+        shared.record().wait()?;
+        assert_eq!(shared.total_ops(), 2);
         if ringing {
             return Ok(());
         }
@@ -137,9 +202,13 @@ fn slow_wakers_are_kept_off_the_drivers_thread(cx: &Context) -> Outcome {
     let (kernels, latch) = (Kernels::build(&device)?, Latch::hold_many(&stream)?);
     let (woken, in_the_way) = (Count::default(), Count::default());
     let (count, count_in_the_way) = (woken.adder(), in_the_way.adder());
+    let (door, ours) = (Door::closed(), thread::current().id());
+    let stuck = door.clone();
     let slow = waker(move || {
         if is_ringing() {
             count_in_the_way();
+        } else if thread::current().id() != ours {
+            stuck.pass();
         }
         thread::sleep(Duration::from_millis(1));
         count();
@@ -152,6 +221,9 @@ fn slow_wakers_are_kept_off_the_drivers_thread(cx: &Context) -> Outcome {
         events.push(event);
     }
     latch.open();
+    door.await_waiters(1);
+    eventually("the device finishes while a waker is stuck", || stream.pending_ops() == 0);
+    door.open();
     (1..=KERNELS).for_each(|next| eventually("the next waker is woken", || woken.get() >= next));
     assert!(in_the_way.get() <= KERNELS / 20, "{} ran on the driver's thread", in_the_way.get());
     Ok(events.into_iter().try_for_each(block_on)?)

@@ -110,6 +110,11 @@ pub struct Rig {
     pub deepest: AtomicUsize,
     pub allocations: Count,
     pub submissions: Count,
+    /// Submissions that have had to wait for a callback.
+    pub submits_held: Count,
+    /// Builds that have reached the real compiler, and those that it has finished.
+    pub builds_begun: Count,
+    pub builds_ended: Count,
     pub native_waits: Count,
     /// Requests for a notification that have not been rung.
     pub armed: AtomicUsize,
@@ -191,7 +196,10 @@ impl Backend for Rigged<Arc<dyn Backend>> {
     fn build(&self, source: &Source) -> Result<Vec<(KernelInfo, Box<dyn Kernel>)>> {
         enter("a build");
         self.rig.builds.pass();
-        self.inner.build(source)
+        self.rig.builds_begun.add();
+        let built = self.inner.build(source);
+        self.rig.builds_ended.add();
+        built
     }
 
     fn fills(&self, to: &Region, pattern: &[u8]) -> bool {

@@ -95,7 +95,11 @@ impl Queue for RiggedQueue {
     unsafe fn submit(&self, value: u64, command: &mut Command) -> Result<()> {
         enter("a submission");
         let rig = &self.rig;
-        while rig.submit_waits_for_callbacks.is_set() && rig.callbacks.load(SeqCst) > 0 {
+        let is_held = || rig.submit_waits_for_callbacks.is_set() && rig.callbacks.load(SeqCst) > 0;
+        if is_held() {
+            rig.submits_held.add();
+        }
+        while is_held() {
             std::thread::yield_now();
         }
         let planted = self.plot.next();
