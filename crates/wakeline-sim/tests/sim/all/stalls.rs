@@ -1,15 +1,14 @@
 //! Calls that wait for the device, or take long, hold up no other thread, and none outlasts the exit.
 
-use std::collections::VecDeque;
 use std::sync::mpsc;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::FutureExt;
-use wakeline::{Device, Source, block_on};
+use wakeline::{Device, Source, Stream, block_on};
 
 use super::harness::{Tests, eventually};
-use super::raw::{Api, calls, live, set};
+use super::raw::{Api, Latch, calls, live, set};
 use super::support::{BUMP, Bench, hold, leaves, with_handle};
 
 pub fn add(tests: &mut Tests) {
@@ -115,39 +114,31 @@ fn many_bytes_force_the_frees(api: Api) {
     eventually("it is allocated", || live().contains("device allocation"));
     gate.fail("not wanted");
     drop((large, other));
-    // The device is never idle: each latch is in place before the one ahead of it opens.
-    let mut latch = Some(first);
-    eventually("the free is forced", || {
-        let is_forced = releases(api) > 0;
-        if !is_forced {
-            let (stream, (sender, placed)) = (bench.stream.clone(), mpsc::channel());
-            thread::spawn(move || sender.send(hold(&stream)));
-            // The forced free blocks that thread until the latch that we hold opens.
-            latch = placed.recv_timeout(Duration::from_secs(1)).ok();
-        }
-        is_forced
-    });
-    drop(latch);
+    never_idle_until(&bench.stream, first, || releases(api) > 0);
 }
 
 fn a_build_needs_no_idle_device(api: Api) {
     let bench = Bench::open(api, 0);
-    let (stream, mut y) = (&bench.stream, bench.stream.zeros::<u8>(16 << 20).unwrap());
-    let mut queued = VecDeque::new();
-    let mut top_up = || {
-        while queued.len() < 8 {
-            stream.fill(&mut y, 1).unwrap();
-            queued.push_back(stream.record());
-        }
-        queued.pop_front().unwrap().wait().unwrap();
-    };
-    top_up();
-    let mut build = bench.device.build(Source::new().cuda(BUMP).hip(BUMP));
-    let start = Instant::now();
-    while (&mut build).now_or_never().map(Result::unwrap).is_none() {
-        assert!(start.elapsed() < Duration::from_secs(30), "the build starves");
-        top_up();
-    }
+    let (load, first) = (api.name("cuModuleLoadDataEx", "hipModuleLoadData"), hold(&bench.stream));
+    let build = bench.device.build(Source::new().cuda(BUMP).hip(BUMP));
+    never_idle_until(&bench.stream, first, || calls(load) == 2);
+    block_on(build).unwrap();
+}
+
+/// Keeps the stream moving, with each latch in place before the one ahead of it opens.
+fn never_idle_until(stream: &Stream, first: Latch, is_called: impl Fn() -> bool) {
+    thread::scope(|scope| {
+        let mut latch = first;
+        eventually("the call is made on a busy device", || {
+            let (sender, placed) = mpsc::channel();
+            scope.spawn(move || drop(sender.send((stream.record(), hold(stream)).1)));
+            // The call blocks that thread until the latch that we hold opens.
+            eventually("a latch is placed", || {
+                placed.try_recv().map(|next| latch = next).is_ok() || is_called()
+            });
+            is_called()
+        });
+    });
 }
 
 fn a_running_closure_counts_as_work(api: Api) {
