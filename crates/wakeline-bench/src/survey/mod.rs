@@ -92,14 +92,19 @@ impl Survey {
             }
             probe(&bare, tell)
         };
-        join(spawn(move || match self {
+        let result = join(spawn(move || match self {
             Self::Machine => machine::run(tell),
             Self::Open => opening::run(&selector, tell),
             Self::Headline(time) => headline::run(&selector, time, tell),
             Self::QueueDepth => on_driver(&selector, depth::run),
             Self::BlockingCalls => on_driver(&selector, chores::run),
             Self::Waits => waits::run(&Bare::open(&selector, tell)?, tell),
-        })?)
+        })?);
+        // HIP has no form that is built beforehand for every GPU, as PTX is.
+        result.or_else(|error| {
+            let lacks_compiler = error.to_string().contains("needs hiprtc");
+            lacks_compiler.then(|| tell.0(News::Skipped("it needs hiprtc"))).ok_or(error)
+        })
     }
 }
 

@@ -239,4 +239,10 @@ fn without_a_compiler_cases_run_from_ptx_or_skip_with_that_reason() {
         let text = String::from_utf8_lossy(&output.stdout);
         assert!(output.status.success() && text.contains(expected), "{text}");
     }
+    let mut run = Run::start(on(&sim, "report --device hip --only bench"));
+    let (code, report) = run.end();
+    assert_eq!(
+        (code, &part(&report, "hip:0", "bench")["reason"]),
+        (Some(0), &"it needs hiprtc".into())
+    );
 }
