@@ -47,8 +47,17 @@ use cases::{Case, Scope};
 pub use child::serve;
 use wakeline::DeviceInfo;
 
-/// The topics whose cases run many thousands of jobs.
-const LONG: [&str; 5] = ["model::", "limits::", "scale::", "endurance::", "soak::"];
+/// The starts of the names of the cases that run many thousands of jobs, or compile a great deal.
+const LONG: &[&str] = &[
+    "model::",
+    "limits::",
+    "scale::",
+    "endurance::",
+    "soak::",
+    "nesting::",
+    "order::a_compiler_at_work",
+    "pipeline::memory_is_level",
+];
 
 /// A trial that takes longer has hung.
 fn watchdog() -> Duration {
@@ -123,11 +132,15 @@ impl Trial {
         self.run_within(watchdog())
     }
 
-    /// The same, but the trial counts as hung after `limit`, unless it is one of those that are long
-    /// on purpose.
+    /// The same, but the trial counts as hung after `limit`, unless it [is long](Self::is_long).
     pub fn run_within(&self, limit: Duration) -> Verdict {
-        let is_long = LONG.iter().any(|topic| self.case.name().starts_with(topic));
-        child::run(self, None, &[], if is_long { limit.max(watchdog()) } else { limit }).verdict
+        let limit = if self.is_long() { limit.max(watchdog()) } else { limit };
+        child::run(self, None, &[], limit).verdict
+    }
+
+    /// Whether it takes many seconds on purpose.
+    pub fn is_long(&self) -> bool {
+        LONG.iter().any(|start| self.case.name().starts_with(start))
     }
 }
 

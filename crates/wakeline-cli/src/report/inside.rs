@@ -126,8 +126,8 @@ fn suite(request: &Request) -> io::Result<()> {
     let [time, limit] = [request.millis, request.case_millis].map(Duration::from_millis);
     let (start, running) = (Instant::now(), Mutex::new(Vec::new()));
     let mut trials = wakeline_conformance::trials_on(&request.subject);
-    // Every case once, before any is repeated in another threading mode.
-    trials.sort_by_key(|trial| trial.name().matches("::").count());
+    // Every quick case once, before any is repeated in another threading mode.
+    trials.sort_by_key(|trial| (trial.is_long(), trial.name().matches("::").count()));
     note(Entry::ToDo(trials.iter().map(Trial::name).collect()));
     let update = |change: &dyn Fn(&mut Vec<String>)| {
         let mut running = running.lock().unwrap();

@@ -93,7 +93,8 @@ impl<'a> Runner<'a> {
         }
         let failed = part.cases_that(Ending::Failed).count();
         if failed > 0 && !part.state.is_failure() {
-            part.end(State::Failed, format!("{failed} of {} cases failed", part.cases.len()));
+            let also: String = part.reason.iter().map(|why| format!(", and {why}")).collect();
+            part.end(State::Failed, format!("{failed} of {} cases failed{also}", part.cases.len()));
         }
         (part.seconds, part.output) =
             (start.elapsed().as_secs_f64(), tail(&log).unwrap_or_default());
