@@ -89,8 +89,10 @@ fn a_waker_may_drop_all_that_is_left_of_a_device(cx: &Context) -> Outcome {
     for _ in 0..100 {
         let (device, stream, rig) = blocking(cx)?;
         let (x, kernels) = (stream.upload(&[5u8])?, Kernels::build(&device)?);
+        // A stream leaves its device to a worker, so it goes first.
+        drop(stream);
         block_on(device.clone().close())?;
-        let ringing = on_wake(&ringer, move || drop((stream, x, kernels, device)), || ())?;
+        let ringing = on_wake(&ringer, move || drop((x, kernels, device)), || ())?;
         eventually("all is released", || rig.live() == 0);
         if ringing {
             return Ok(());
@@ -213,8 +215,11 @@ fn slow_wakers_are_kept_off_the_drivers_thread(cx: &Context) -> Outcome {
         thread::sleep(Duration::from_millis(1));
         count();
     });
-    let mut events = Vec::new();
-    for _ in 0..KERNELS {
+    let (mut events, mut rest) = (Vec::new(), None);
+    for number in 0..KERNELS {
+        if number == KERNELS / 10 {
+            rest = Some(Latch::hold_many(&stream)?);
+        }
         kernels.nothing(&stream)?;
         let mut event = stream.record();
         assert!(poll(&mut event, &slow).is_pending());
@@ -222,6 +227,7 @@ fn slow_wakers_are_kept_off_the_drivers_thread(cx: &Context) -> Outcome {
     }
     latch.open();
     door.await_waiters(1);
+    rest.into_iter().for_each(Latch::open);
     eventually("the device finishes while a waker is stuck", || stream.pending_ops() == 0);
     door.open();
     (1..=KERNELS).for_each(|next| eventually("the next waker is woken", || woken.get() >= next));
