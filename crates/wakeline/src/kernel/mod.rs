@@ -60,7 +60,11 @@ impl Program {
         let core = device.core();
         let (source, depth, too_deep) = source.within_nesting(core.info.backend);
         let compile = || core.backend.build(&source);
-        let built = if depth == 0 { compile() } else { nesting::with_stack(depth, compile) };
+        let built = if core.info.backend == "cpu" {
+            compile()
+        } else {
+            nesting::with_stack(depth, compile)
+        };
         let built = built.map_err(|error| {
             core.note(&error);
             too_deep.unwrap_or(error)

@@ -30,17 +30,24 @@ pub(super) fn with_stack<R: Send>(
     })
 }
 
-/// The text within one pair of brackets, which is a list of statements or arguments.
+/// The text within one pair of brackets. Each field counts within the current part of that name.
 #[derive(Clone, Copy, Default)]
 struct Level {
-    /// In the current statement: the branches, and the operators that bind as loosely as `+` or less.
+    /// Statement: its `if`s, loops and labels.
+    branches: usize,
+    /// Expression: its `?`s.
+    choices: usize,
+    /// Sum, which ends at a `?` or `:`: the operators that bind as loosely as `+` or less.
     terms: usize,
-    /// In the current term: the other operators.
-    factors: usize,
-    /// The deepest brackets in the current term.
-    inner: usize,
+    /// Sum: the `<`s that may have opened a template, whose commas end nothing.
+    angles: usize,
+    /// Sum: its deepest term.
     deepest_term: usize,
-    deepest_statement: usize,
+    /// Term: the other operators.
+    factors: usize,
+    /// Term: its deepest brackets.
+    inner: usize,
+    deepest: usize,
 }
 
 impl Level {
@@ -49,53 +56,83 @@ impl Level {
         (self.factors, self.inner) = (0, 0);
     }
 
-    fn end_statement(&mut self) -> usize {
+    fn end_sum(&mut self) {
         self.end_term();
-        let deepest_statement = self.deepest_statement.max(self.terms + self.deepest_term);
-        *self = Self { deepest_statement, ..Self::default() };
-        deepest_statement
+        let Self { branches, choices, terms, deepest_term, deepest, .. } = *self;
+        let deepest = deepest.max(branches + choices + terms + deepest_term);
+        *self = Self { branches, choices, deepest, ..Self::default() };
+    }
+
+    fn end_expression(&mut self) {
+        self.end_sum();
+        self.choices = 0;
+    }
+
+    fn end_statement(&mut self) -> usize {
+        self.end_expression();
+        self.branches = 0;
+        self.deepest
+    }
+
+    /// Takes in a token that is no bracket.
+    fn count(&mut self, token: &[u8]) {
+        match token {
+            b"if" | b"for" | b"while" | b"do" | b"case" => self.branches += 1,
+            b"else" | b";" => self.end_expression(),
+            b"," if self.angles == 0 => self.end_expression(),
+            b":" => self.end_sum(),
+            b"?" => {
+                self.choices += 1;
+                self.end_sum();
+            }
+            b"*" | b"/" | b"%" | b"." | b"!" | b"~" | b"->" => self.factors += 1,
+            [b'+' | b'-' | b'<' | b'>' | b'=' | b'&' | b'|' | b'^' | b'!', ..] => {
+                self.end_term();
+                self.terms += 1;
+                self.angles = match token {
+                    b"<" => self.angles + 1,
+                    b">" | b">>" => self.angles.saturating_sub(token.len()),
+                    _ => self.angles,
+                };
+            }
+            _ => {}
+        }
     }
 }
 
 /// How many levels deep `text` nests. The count may stop once it is past [`MOST`].
-pub(super) fn depth(mut text: &[u8]) -> usize {
-    let (mut level, mut outer) = (Level::default(), Vec::new());
-    let (mut previous, mut in_directive): (&[u8], _) = (b"", false);
-    while !text.is_empty() && outer.len() + level.terms + level.factors <= MOST {
+pub(super) fn depth(text: &[u8]) -> usize {
+    measure(text, true)
+}
+
+fn measure(mut text: &[u8], has_directives: bool) -> usize {
+    let (mut level, mut outer, mut previous) = (Level::default(), Vec::new(), &b""[..]);
+    while !text.is_empty() && outer.len() <= MOST {
         let token;
-        (token, text) = text.split_at(token_length(text));
+        (token, text) = text.split_at(token_length(text, has_directives));
+        let begins_statement =
+            token[0].is_ascii_alphabetic() || matches!(token[0], b'_' | b'{' | b'@');
         match token {
-            b"\n" if std::mem::take(&mut in_directive) && previous != b"\\" => {
-                _ = level.end_statement()
-            }
-            [b'/', b'/' | b'*', ..] => continue,
-            [space] if space.is_ascii_whitespace() => {
-                in_directive |= *space == b'\n' && previous == b"\\";
+            [b'/', b'/' | b'*', ..] | [b'\0'..=b' '] => continue,
+            [b'#', body @ ..] if has_directives => {
+                level.deepest = level.deepest.max(measure(body, false));
                 continue;
             }
-            _ if matches!(previous, b";" | b"," | b"}") && token != b"else" => {
+            b"else" => {}
+            // A `}` may also end a value, as in `(float2){a, b}.x`.
+            _ if previous == b";" || previous == b"}" && begins_statement => {
                 _ = level.end_statement()
             }
             _ => {}
         }
         match token {
-            b"#" => in_directive = true,
             b"(" | b"[" | b"{" => {
                 // As in `x[0][0]`, and a row of casts.
                 level.factors += usize::from(matches!(previous, b")" | b"]"));
                 outer.push(std::mem::take(&mut level));
             }
             b")" | b"]" | b"}" => close(&mut level, &mut outer),
-            b"*" | b"/" | b"%" | b"." | b"!" | b"~" | b"->" => level.factors += 1,
-            b"if"
-            | b"for"
-            | b"while"
-            | b"do"
-            | [b'+' | b'-' | b'<' | b'>' | b'=' | b'&' | b'|' | b'^' | b'?' | b':' | b'!', ..] => {
-                level.end_term();
-                level.terms += 1;
-            }
-            _ => {}
+            _ => level.count(token),
         }
         previous = token;
     }
@@ -112,18 +149,33 @@ fn close(level: &mut Level, outer: &mut Vec<Level>) {
     }
 }
 
-/// The length of the comment, word, number, operator or other byte that `text` begins with.
-fn token_length(text: &[u8]) -> usize {
-    let run =
-        |part: fn(&u8) -> bool| text.iter().position(|byte| !part(byte)).unwrap_or(text.len());
-    match text {
-        [b'/', b'/', ..] => run(|byte| *byte != b'\n'),
-        [b'/', b'*', rest @ ..] => {
-            rest.windows(2).position(|end| end == b"*/").map_or(text.len(), |at| at + 4)
+/// The length of the comment, directive, literal, word, operator or other byte that `text` begins with.
+fn token_length(text: &[u8], has_directives: bool) -> usize {
+    // Up to the first byte that ends it, which is given with the text before it.
+    let until = |ends: &dyn Fn(&[u8], u8) -> bool| {
+        (1..text.len()).find(|at| ends(&text[..*at], text[*at])).unwrap_or(text.len())
+    };
+    let ends_line =
+        |before: &[u8], byte| byte == b'\n' && !matches!(before, [.., b'\\'] | [.., b'\\', b'\r']);
+    match *text {
+        [b'/', b'/', ..] => until(&|_, byte| byte == b'\n'),
+        [b'/', b'*', ..] => until(&|before, _| before.len() >= 4 && before.ends_with(b"*/")),
+        [b'#', ..] if has_directives => until(&ends_line),
+        [quote @ (b'"' | b'\''), ..] => {
+            let mut end = 1;
+            while let Some(byte) = text.get(end).filter(|byte| ![quote, b'\n'].contains(byte)) {
+                end += 1 + usize::from(*byte == b'\\');
+            }
+            text.len().min(end + 1)
         }
-        [b'0'..=b'9', ..] => run(|byte| byte.is_ascii_alphanumeric() || *byte == b'.'),
+        [b'0'..=b'9', ..] => until(&|before, byte| match byte {
+            b'+' | b'-' => {
+                !matches!(before, [.., b'e' | b'E' | b'p' | b'P']) || before.starts_with(b"0x")
+            }
+            _ => !byte.is_ascii_alphanumeric() && !matches!(byte, b'.' | b'\''),
+        }),
         [b'a'..=b'z' | b'A'..=b'Z' | b'_', ..] => {
-            run(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
+            until(&|_, byte| !byte.is_ascii_alphanumeric() && byte != b'_')
         }
         [b'-', b'>', ..] | [b'<' | b'>' | b'=' | b'!', b'=', ..] => 2,
         [first @ (b'&' | b'|' | b'<' | b'>' | b':'), second, ..] if first == second => 2,
@@ -158,9 +210,16 @@ mod tests {
             "if (a) f(b, c); /* } */ else\r\n",
             "while (a) ",
             "case 1: ",
+            "a ? b + 1 : ",
+            "1e-3f + ",
+            "0xe+",
+            "(float2){a, b}.x + ",
+            "if (k) a = 1, b = 2 + c + d; else ",
+            "if (k) { f(\"/* \\\" //\", '\"'); }\n#line 7\nelse ",
         ] {
             assert_eq!(repeated(part, 200) - repeated(part, 100), 100, "{part}");
         }
+        assert!(repeated("f<1, 2>(x) + ", 200) >= 200);
         assert!(repeated("(", 10 * MOST) > MOST && repeated("a + ", MOST + 1) > MOST);
     }
 
@@ -174,6 +233,9 @@ mod tests {
             "/* (+ */",
             "#define A -1\n",
             "#define A \\\r\n + 1\r\n",
+            "a ? b : c, ",
+            "{ 1, 2 }, ",
+            "\"((\" ",
             "é",
             ")",
         ] {
