@@ -13,7 +13,9 @@ cases! {
     EachMode => [items_run_on_the_lanes_and_devices_that_have_memory],
     Once => [
         a_lane_that_cannot_be_made_costs_no_item,
-        a_lane_whose_state_fails_later_costs_no_item,
+        a_lane_whose_memory_fails_later_costs_no_item,
+        a_lanes_state_may_wait_for_its_first_item,
+        a_lane_is_tried_again_for_a_consumer_that_holds_the_rest,
         items_fail_only_while_no_lane_can_be_made,
         weighed_items_keep_within_the_bytes,
         work_that_ended_while_the_consumer_was_away_is_seen_at_once,
@@ -67,22 +69,53 @@ fn a_lane_that_cannot_be_made_costs_no_item(cx: &Context) -> Outcome {
     Ok(())
 }
 
-/// As where the driver finds no memory for a buffer that `make` has only asked for.
-fn a_lane_whose_state_fails_later_costs_no_item(cx: &Context) -> Outcome {
-    let (device, _) = cx.open()?;
-    let doom = Timeline::new();
-    let doomed = doom.at(1);
-    let (pipeline, reasons) = noting(Pipeline::new(&device).lanes(2).state(move |lane| {
-        let waits = if lane.id() == 0 { lane.stream().wait_for(&doomed) } else { Ok(()) };
-        std::future::ready(waits)
-    }));
+fn a_lane_whose_memory_fails_later_costs_no_item(cx: &Context) -> Outcome {
+    let (device, _, rig) = cx.rigged()?;
+    rig.allocs_block.set();
+    rig.refuse_next_alloc.set();
+    rig.allocs.shut();
+    let pipeline = Pipeline::new(&device).lanes(2);
+    let (pipeline, reasons) =
+        noting(pipeline.state(|lane| async move { lane.stream().zeros::<u8>(1) }));
     let mut results = pipeline.map(stream::iter(0..20), |lane, _| async move {
-        lane.stream().record().await.map(|()| lane.id())
+        lane.stream().download(lane.state()).await.map(|_| lane.id())
     });
     assert!(poll(&mut results.next(), Waker::noop()).is_pending());
-    doom.fail("no memory");
+    rig.allocs.open();
     assert_eq!(block_on(results.try_collect::<Vec<_>>())?, [1; 20]);
-    fails::<()>(Err(reasons.lock().unwrap().remove(0)), ErrorKind::Timeline, &["lane 0", "no mem"]);
+    fails::<()>(Err(reasons.lock().unwrap().remove(0)), Driver, &["lane 0", "planted"]);
+    Ok(())
+}
+
+fn a_lanes_state_may_wait_for_its_first_item(cx: &Context) -> Outcome {
+    let ((device, _), begun) = (cx.open()?, &Timeline::new());
+    let first = begun.at(1);
+    let pipeline = Pipeline::new(&device).state(move |lane| {
+        std::future::ready(
+            lane.stream().wait_for(&first).and_then(|()| lane.stream().zeros::<u8>(1)),
+        )
+    });
+    let results = pipeline.map(stream::iter(0..5), |lane, _| async move {
+        begun.signal(1);
+        lane.stream().download(lane.state()).await
+    });
+    assert_eq!(block_on(results.try_concat())?, [0; 5]);
+    Ok(())
+}
+
+fn a_lane_is_tried_again_for_a_consumer_that_holds_the_rest(cx: &Context) -> Outcome {
+    let ((device, _), tries) = (cx.open()?, Count::default());
+    let pipeline = Pipeline::new(&device).lanes(2).state(move |_| {
+        tries.add();
+        let is_busy = (2..=4).contains(&tries.get());
+        std::future::ready(if is_busy { Err(Error::new(Other, "busy")) } else { Ok(()) })
+    });
+    let mut results = pipeline.map(stream::iter(0..9), |lane, _| async { Ok::<_, Error>(lane) });
+    let mut last = block_on(results.try_next())?.expect("a first result");
+    for _ in 1..9 {
+        let next = block_on(results.try_next())?.expect("a result");
+        assert_ne!(std::mem::replace(&mut last, next).id(), last.id());
+    }
     Ok(())
 }
 

@@ -150,6 +150,18 @@ impl<S> Lanes<S> {
         Poll::Ready(Err(given_up.or_else(lost).unwrap_or_else(none)))
     }
 
+    /// If the consumer holds all the lanes there are, it may be counting on one more. Has one that
+    /// was given up tried again, and says whether there was any.
+    pub fn retry_if_all_are_held(&mut self, share: Share) -> bool {
+        let is_idle = |site: &Site<S>| site.running == 0 && site.making.is_none();
+        if !self.sites.iter().all(is_idle) || self.has_room(share) {
+            return false;
+        }
+        let hopeful = self.sites.iter_mut().filter(|site| site.vacancies.has_hope());
+        hopeful.for_each(|site| site.vacancies.retry());
+        self.has_room(share)
+    }
+
     fn retry(&mut self) {
         self.sites.iter_mut().for_each(|site| site.vacancies.retry());
     }

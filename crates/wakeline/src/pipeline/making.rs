@@ -34,7 +34,7 @@ impl<S> Maker<S> {
         let bare =
             Lane { id, device_index, stream: stream.clone(), state: Some(()), home: Weak::new() };
         let future = catch(MAKING, || (self.state)(bare))?;
-        Ok(Making { stream, future: Some(future), state: None, work: None })
+        Ok(Making { stream, future: Some(future), state: None, memory: None })
     }
 
     /// Tells the user why a lane was given up, and gives that reason.
@@ -51,8 +51,9 @@ pub(super) struct Making<S> {
     stream: Stream,
     future: Option<State<S>>,
     state: Option<S>,
-    /// What the future has left on the stream. An allocation there may yet fail.
-    work: Option<Event>,
+    /// The allocations that the future has only asked for. Its work is not waited for, as that may be
+    /// waiting for an item.
+    memory: Option<Event>,
 }
 
 impl<S> Making<S> {
@@ -60,10 +61,10 @@ impl<S> Making<S> {
         if let Some(future) = &mut self.future {
             self.state = Some(ready!(catch(MAKING, || future.as_mut().poll(cx))?)?);
             contain(|| self.future = None);
-            self.work = self.stream.unfinished();
+            self.memory = Some(self.stream.allocated());
         }
-        if let Some(work) = &mut self.work {
-            ready!(Pin::new(work).poll(cx))?;
+        if let Some(memory) = &mut self.memory {
+            ready!(Pin::new(memory).poll(cx))?;
         }
         // A stream that is born failed would otherwise be replaced for ever.
         self.stream.check()?;
@@ -104,6 +105,11 @@ impl Vacancies {
     pub fn give_up(&mut self, id: usize) {
         self.given_up.push_back(id);
         self.in_a_row += 1;
+    }
+
+    /// Whether it has given up a lane that may only have had bad luck.
+    pub fn has_hope(&self) -> bool {
+        !self.given_up.is_empty() && self.in_a_row < MOST_IN_A_ROW
     }
 
     /// Has one of those given up tried again.

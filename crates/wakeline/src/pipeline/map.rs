@@ -281,6 +281,7 @@ where
             this.lanes.close();
             return Poll::Ready(None);
         }
+        more |= this.lanes.retry_if_all_are_held(this.depth.share());
         if more || !this.tasks.sleep(cx.waker()) || this.lanes.has_returns() {
             cx.waker().wake_by_ref();
         }

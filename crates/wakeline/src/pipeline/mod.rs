@@ -106,7 +106,7 @@ impl<S> Pipeline<S> {
     }
 
     /// Gives each lane a state, such as buffers to reuse. `make` is called for each new lane, and
-    /// for each replacement. If it fails or panics, or the work that it has queued fails, the lane is
+    /// for each replacement. If it fails or panics, or a buffer that it made gets no memory, the lane is
     /// [given up](Self::on_lane_failure) for a while. An item fails only if no lane can be made.
     ///
     /// ```

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::future::poll_fn;
 use std::mem::ManuallyDrop;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 use std::task::{Poll, Waker};
 
@@ -101,6 +102,8 @@ pub(crate) struct Counter {
     pub link: Option<Link>,
     pub owner: Owner,
     pub process: Process,
+    /// Whether a search for a deadlock has ever come here.
+    pub(super) searched: AtomicBool,
 }
 
 /// One value of one counter.
@@ -125,7 +128,8 @@ pub(super) fn wake(wakers: impl IntoIterator<Item = Waker>) {
 
 impl Counter {
     pub fn new(owner: Owner, link: Option<Link>) -> Arc<Self> {
-        Arc::new(Self { waiters: Waiters::new(), link, owner, process: Process::current() })
+        let (process, searched) = (Process::current(), AtomicBool::new(false));
+        Arc::new(Self { waiters: Waiters::new(), link, owner, process, searched })
     }
 
     pub fn at(self: &Arc<Self>, value: u64) -> Point {

@@ -4,23 +4,23 @@
 //! along two kinds of edge: from a held stream to the point that it is held for, and from work
 //! behind a closure to the points that the closure is blocked on. An edge may appear after the wait
 //! has begun. Whoever adds one searches from it, and wakes the waits in the closures that it comes
-//! to, which then look again.
+//! to, which then look again. A stream that no search has come to need not.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 
-use super::counter::{Owner, Point, wake};
+use super::counter::{Counter, Owner, Point, wake};
 use super::waiters::Until;
 use crate::role::Stall;
+use crate::unwind::contain;
 use crate::{Error, ErrorKind, Result};
 
 /// The id of the closure's stream or device, and a number to tell its waits apart.
 type Key = (u64, u64);
 
 /// A wait inside a closure.
-#[derive(Clone)]
 struct Pending {
     stall: Stall,
     waker: Waker,
@@ -29,12 +29,9 @@ struct Pending {
 }
 
 /// For all devices, as a cycle may cross them.
-static PENDING: Mutex<BTreeMap<Key, Pending>> = Mutex::new(BTreeMap::new());
-/// The length of `PENDING`. A wait is counted before it looks at any stream's hold, and a hold is
-/// set before this is read, both under that stream's lock. So one of the two sees the other.
-static COUNT: AtomicUsize = AtomicUsize::new(0);
+static PENDING: Mutex<BTreeMap<Key, Arc<Pending>>> = Mutex::new(BTreeMap::new());
 
-fn pending() -> MutexGuard<'static, BTreeMap<Key, Pending>> {
+fn pending() -> MutexGuard<'static, BTreeMap<Key, Arc<Pending>>> {
     PENDING.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -82,8 +79,7 @@ impl InClosure {
         let edges = if self.blocks { points.clone() } else { Vec::new() };
         let (key, entry) =
             ((id, NEXT.fetch_add(1, Relaxed)), Pending { stall, waker: waker.clone(), edges });
-        pending().insert(key, entry);
-        COUNT.fetch_add(1, Relaxed);
+        pending().insert(key, Arc::new(entry));
         // The earlier place goes only now, so that no search misses both.
         drop(Self { key: self.key.replace(key), blocks: false });
         let Some(met) = search(points.into_iter().map(|point| (point, until)).collect(), stall)
@@ -102,8 +98,7 @@ impl InClosure {
     pub fn leave(&mut self) {
         if let Some(key) = self.key.take() {
             let entry = pending().remove(&key);
-            COUNT.fetch_sub(1, Relaxed);
-            crate::unwind::contain(|| drop(entry));
+            contain(|| drop(entry));
         }
     }
 }
@@ -115,10 +110,14 @@ impl Drop for InClosure {
     }
 }
 
-/// Says that a stream has just been held for `point`.
-pub(crate) fn note_hold(point: &Point, until: Until) {
-    if COUNT.load(Relaxed) > 0 {
-        wake(search(vec![(point.clone(), until)], Stall::Nothing).into_iter().flatten());
+/// Says that the stream with this `counter` has just been held for `point`.
+pub(crate) fn note_hold(counter: &Counter, point: &Point, until: Until) {
+    // A search sets this before it looks at the hold, and the hold was set before this look, both under
+    // the stream's lock. So one of the two sees the other.
+    if counter.searched.load(Relaxed) {
+        contain(|| {
+            wake(search(vec![(point.clone(), until)], Stall::Nothing).into_iter().flatten())
+        });
     }
 }
 
@@ -145,14 +144,19 @@ fn search(mut open: Vec<(Point, Until)>, ours: Stall) -> Option<Vec<Waker>> {
             Owner::Stream { device, stream } => vec![device, stream],
             Owner::Run { device } => vec![device],
         };
+        point.counter.searched.store(true, Relaxed);
         open.extend(point.counter.source().and_then(|source| source.hold_before(point.value)));
+        let mut waits = Vec::new();
         for id in ids {
-            let waits =
-                Vec::from_iter(pending().range((id, 0)..=(id, u64::MAX)).map(|it| it.1.clone()));
-            for wait in waits.into_iter().filter(|wait| holds_up(wait.stall, &point)) {
-                open.extend(wait.edges.into_iter().map(|point| (point, Until::Resolved)));
-                met.push(wait.waker);
-            }
+            waits.extend(pending().range((id, 0)..=(id, u64::MAX)).map(|(_, wait)| wait.clone()));
+        }
+        // Looked at again, or these could be the waits of a closure that came after it.
+        if point.outcome(until).is_some() {
+            continue;
+        }
+        for wait in waits.iter().filter(|wait| holds_up(wait.stall, &point)) {
+            open.extend(wait.edges.iter().map(|point| (point.clone(), Until::Resolved)));
+            met.push(wait.waker.clone());
         }
     }
     Some(met)

@@ -47,6 +47,8 @@ pub(crate) struct Core {
     last_call: AtomicU64,
     /// The bytes queued to and from the host, wrapping. A pipeline weighs its items by this.
     pub(super) traffic: AtomicUsize,
+    /// The allocations on workers that its work has needed, from the oldest not known to have succeeded.
+    pub(super) allocations: Mutex<VecDeque<Point>>,
     /// The last value that a sweep was asked for.
     pub(super) swept: AtomicU64,
     pub(super) device: Device,
@@ -107,6 +109,7 @@ impl Core {
                 flight: Mutex::default(),
                 last_call: AtomicU64::new(0),
                 traffic: AtomicUsize::new(0),
+                allocations: Mutex::default(),
                 swept: AtomicU64::new(0),
                 device: device.clone(),
             }
@@ -161,8 +164,13 @@ impl Core {
         for (span, access) in uses.clone() {
             span.allocation.gather(*access, counter, &mut op.needs)?;
         }
-        for point in op.needs.iter().map(Need::point) {
-            Self::of(&point.counter).inspect(|stream| _ = stream.cover(point.value));
+        for need in &op.needs {
+            match (need, &need.point().counter.owner) {
+                (Need::Data(allocation) | Need::Order(allocation), Owner::Other) => {
+                    self.note_allocation(allocation)
+                }
+                _ => _ = Self::of(&need.point().counter).map(|it| it.cover(need.point().value)),
+            }
         }
         let time = now();
         if time - Time::from_nanos(self.last_call.load(Relaxed)) > PAUSE
@@ -189,6 +197,12 @@ impl Core {
             self.cover(value);
         }
         Ok(value)
+    }
+
+    fn note_allocation(&self, allocation: &Point) {
+        let mut all = self.allocations.lock();
+        while all.pop_front_if(|oldest| oldest.outcome(Until::Resolved) == Some(true)).is_some() {}
+        all.push_back(allocation.clone());
     }
 
     /// Queues a wait for `event`.

@@ -306,7 +306,7 @@ impl Core {
                     if let Some(waiter) = waiter {
                         let earlier = self.flight.lock().hold.replace((waiter, until));
                         drop(earlier);
-                        note_hold(point, until);
+                        note_hold(&self.counter, point, until);
                         return false;
                     }
                 }

@@ -20,6 +20,12 @@ impl Stream {
         (outcome != Some(true)).then(|| self.record())
     }
 
+    /// The event of the memory that the work queued so far needs, but not of that work.
+    pub(crate) fn allocated(&self) -> Event {
+        let all = self.0.get().map(|handle| handle.0.allocations.lock().clone());
+        Event::all(all.into_iter().flatten().map(Event::at))
+    }
+
     pub(crate) fn traffic(&self) -> usize {
         self.core().traffic.load(Relaxed)
     }

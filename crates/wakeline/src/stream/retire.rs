@@ -57,7 +57,9 @@ impl Source for Core {
     fn hold_before(&self, value: u64) -> Option<(Point, Until)> {
         let flight = self.flight.lock();
         let (waiter, until) = flight.hold.as_ref().filter(|_| value > flight.submitted)?;
-        Some((waiter.point(), *until))
+        // Failed work needs no outcome any more, though the feeder has yet to see that.
+        let has_failed = self.counter.outcome(flight.submitted + 1, Until::Resolved).is_some();
+        (*until == Until::Retired || !has_failed).then(|| (waiter.point(), *until))
     }
 }
 
