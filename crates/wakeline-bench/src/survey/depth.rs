@@ -1,12 +1,14 @@
 //! How many calls a stream that cannot move on takes before one blocks.
 
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde_json::{Value, json};
+use wakeline::RawDevice;
 
 use super::{Bare, Teller, join, spawn, time};
-use crate::driver::{Driver, hold};
+use crate::driver::{Driver, Release, hold};
 use crate::workload::empty;
 
 /// How long the stream is kept from moving on.
@@ -40,7 +42,7 @@ pub fn run(bare: &Bare, tell: Teller) -> Result<()> {
     }
 
     tell.doing("queueing launches on a stream that the host holds");
-    let release = hold(&bare.lab)?;
+    let release = hold_on_the_host(bare)?;
     // Not on this thread, which the driver may block until the stream moves on.
     let releaser = spawn(|| {
         std::thread::sleep(SPELL);
@@ -50,6 +52,17 @@ pub fn run(bare: &Bare, tell: Teller) -> Result<()> {
     tell.found("launches_behind_the_host", count(SPELL, || launch(driver))?);
     join(releaser)?;
     bare.drain()
+}
+
+/// On CUDA and HIP this is a host function, behind which far fewer calls may fit than behind the wait
+/// for a word that [`hold`] queues there.
+fn hold_on_the_host(bare: &Bare) -> Result<Release> {
+    if !matches!(bare.lab.stream.device().raw(), RawDevice::Cuda { .. } | RawDevice::Hip { .. }) {
+        return hold(&bare.lab);
+    }
+    let (release, released) = mpsc::channel::<()>();
+    bare.driver.launch(empty(0), Some(Box::new(move || _ = released.recv())))?;
+    Ok(Box::new(|| drop(release)))
 }
 
 /// Counts the steps that return at once on a stream that stands still for `length` from now. Steps

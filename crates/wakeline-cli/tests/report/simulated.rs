@@ -192,6 +192,13 @@ fn the_depth_of_a_queue_is_found() {
 }
 
 #[test]
+fn the_room_behind_a_host_function_is_found() {
+    let [_, depth] = found(Setup::new(""), "queue_depth");
+    let behind = &depth["launches_behind_the_host"];
+    assert!(behind["taken"] == 114 && behind["then_blocked"] == true, "{depth}");
+}
+
+#[test]
 fn the_calls_that_hold_up_other_threads_are_found() {
     let [_, calls] = found(Setup::new(""), "blocking_calls");
     for (name, blocks) in [
