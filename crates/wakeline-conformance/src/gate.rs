@@ -55,6 +55,8 @@ pub enum Latch {
     Door(Arc<Door>),
     /// Only from [`Latch::hold_many`].
     Word(Box<crate::cuda::Word>),
+    /// Only in random programs.
+    Turn(crate::cuda::Turn),
     /// The address of a user event.
     OpenCl(usize),
     #[cfg(target_os = "macos")]
@@ -148,6 +150,7 @@ impl Latch {
     pub fn open(self) {
         match self {
             Self::Word(word) => word.open(),
+            Self::Turn(turn) => turn.open(),
             Self::Door(door) => door.open(),
             #[cfg(target_os = "macos")]
             Self::Metal(gate) => gate.open(),

@@ -66,7 +66,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             cuda: 12090,
-            rocm: 6,
+            rocm: 7,
             depth: 1000,
             queues: None,
             writes: Writes::Work,

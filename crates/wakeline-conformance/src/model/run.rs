@@ -292,7 +292,7 @@ impl<'a> Run<'a> {
             return;
         }
         let lane = &mut self.handles.lanes[stream];
-        match Latch::hold(&lane.stream) {
+        match self.world.latch(&lane.stream) {
             Ok(latch) => self.latches.push(latch),
             Err(Stop::Skip(_)) => return,
             Err(Stop::Fail(why)) => panic!("{why}"),

@@ -4,10 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use fastrand::Rng;
-use wakeline::{Device, WaitPlan};
+use wakeline::{Device, RawDevice, Stream, WaitPlan};
 
 use super::program::Havoc;
 use crate::context::{Context, Outcome};
+use crate::cuda::Words;
+use crate::gate::Latch;
 use crate::kernels::Kernels;
 use crate::rig::Rig;
 use crate::support::eventually;
@@ -58,6 +60,8 @@ pub struct Rigged {
 pub struct World {
     pub settings: Settings,
     pub devices: Vec<Rigged>,
+    /// For latches on CUDA and HIP, where a program could fill the queue behind a host function.
+    words: Option<Arc<Words>>,
     lost: AtomicBool,
 }
 
@@ -82,11 +86,23 @@ impl World {
             let device = cx.device(rig.install(builder.wait(settings.plan.clone())))?;
             Ok(Rigged { kernels: Kernels::build(&device)?, device, rig })
         };
-        Ok(Self {
-            devices: (0..count).map(open).collect::<Outcome<_>>()?,
-            settings,
-            lost: false.into(),
-        })
+        let devices: Vec<_> = (0..count).map(open).collect::<Outcome<_>>()?;
+        let words = match devices[0].device.raw() {
+            // From a device of their own, as all the memory of the others is accounted for.
+            RawDevice::Cuda { .. } | RawDevice::Hip { .. } if settings.latches => {
+                Some(Words::new(&cx.device(cx.builder())?)?)
+            }
+            _ => None,
+        };
+        Ok(Self { devices, settings, words, lost: false.into() })
+    }
+
+    /// Holds the stream inside the driver, with one command and without blocking.
+    pub fn latch(&self, stream: &Stream) -> Outcome<Latch> {
+        match &self.words {
+            Some(words) => Ok(Latch::Turn(words.hold(stream)?)),
+            None => Latch::hold(stream),
+        }
     }
 
     /// Does nothing unless the settings ask for havoc.
@@ -128,5 +144,9 @@ impl World {
     pub fn close(self) {
         let rigs: Vec<_> = self.devices.into_iter().map(|rigged| rigged.rig).collect();
         eventually("the devices are released", || rigs.iter().all(|rig| rig.live() == 0));
+        if let Some(words) = self.words {
+            // SAFETY: a device is released only once its work is done.
+            unsafe { words.free() };
+        }
     }
 }

@@ -49,7 +49,11 @@ exports! { call;
         // With no architecture given, hiprtc builds for the current device.
         let (api, cuda) = (call.api, call.settings.cuda);
         let gfx = if api == Api::Hip { device::GFX[call.context().device] } else { "" };
-        program(call, handle).compile(api, &options, cuda, gfx)
+        // A compiler is no part of the driver, and holds up none of its calls.
+        let mut taken = std::mem::take(program(call, handle));
+        let compiled = call.unlocked(|| taken.compile(api, &options, cuda, gfx));
+        *program(call, handle) = taken;
+        compiled
     }
     fn nvrtcGetProgramLogSize(handle: Handle, size: *mut usize) { put(size, program(call, handle).log.len() + 1) }
     fn nvrtcGetProgramLog(handle: Handle, log: *mut c_char) { put_text(log, usize::MAX, &program(call, handle).log) }

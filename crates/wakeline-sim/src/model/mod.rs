@@ -1,5 +1,5 @@
 //! The one driver behind both APIs. All of it is in [`World`], behind one lock, which is let go
-//! only to wait and to run a stream's work.
+//! only to wait, to compile and to run a stream's work.
 //!
 //! Handles and device addresses are never reused, so a stale one is always recognised.
 
@@ -194,6 +194,11 @@ impl Call {
             call.note_hip_error(name, code);
         }
         code
+    }
+
+    /// Lets other threads' calls go on during `work`.
+    pub fn unlocked<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        MutexGuard::unlocked(&mut self.world, work)
     }
 
     /// Marks a call that the real driver can block in.

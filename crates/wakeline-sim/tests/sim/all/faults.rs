@@ -14,8 +14,7 @@ use super::support::{Bench, fails, hold, leaves};
 pub fn add(tests: &mut Tests) {
     for api in Api::BOTH {
         let mut add = |name: &str, body: Box<dyn FnOnce(Api)>, settings: &str| {
-            // Before ROCm 7 a fault aborts the process.
-            tests.add_for(api, &format!("faults::{name}"), body).on(&format!("rocm=7 {settings}"));
+            tests.add_for(api, &format!("faults::{name}"), body).on(settings);
         };
         for (name, plan) in
             [("auto", WaitPlan::auto()), ("block", WaitPlan::block()), ("spin", WaitPlan::spin())]

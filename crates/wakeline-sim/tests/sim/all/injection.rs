@@ -12,7 +12,7 @@ use super::raw::{Api, NOT_READY, calls, foreign, out, set, signal};
 pub fn add(tests: &mut Tests) {
     for api in Api::BOTH {
         tests.add_for(api, "setting::the_nth_call_fails", the_nth_call_fails);
-        tests.add_for(api, "setting::a_fault_ends_waits", |api| fault(api, false)).on("rocm=7");
+        tests.add_for(api, "setting::a_fault_ends_waits", |api| fault(api, false));
         tests
             .add_for(api, "setting::a_silent_fault", |api| fault(api, true))
             .on(" ROCm = 7,\r\nSilent=ON ");

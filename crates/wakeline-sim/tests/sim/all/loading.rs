@@ -18,7 +18,7 @@ pub fn add(tests: &mut Tests) {
             Ok(names.iter().fold(Setup::new(""), |setup, name| setup.without(name)))
         };
         let (file, init) =
-            (api.name("libcuda.so.1", "libamdhip64.so.6"), api.name("cuInit", "hipInit"));
+            (api.name("libcuda.so.1", "libamdhip64.so.7"), api.name("cuInit", "hipInit"));
         let (launch, compile) = (
             api.name("cuLaunchKernel", "hipModuleLaunchKernel"),
             api.name("nvrtcCompileProgram", "hiprtcCompileProgram"),
@@ -121,7 +121,7 @@ fn is_missing(api: Api, file: &'static str) {
         skip("this machine has the real library");
     }
     // The other versions of HIP's are there, as empty files.
-    is_absent(api, &[api.name(file, "libamdhip64.so.7")]);
+    is_absent(api, &[api.name(file, "libamdhip64.so.6")]);
 }
 
 fn cannot_compile(api: Api, symbol: &str) {

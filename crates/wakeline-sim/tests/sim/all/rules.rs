@@ -189,10 +189,12 @@ pub fn add(tests: &mut Tests) {
             "rule::proper_work_passes_and_leaks_show",
             proper_work_passes_and_leaks_show,
         );
-        tests.add_for(api, "rule::relaxed_mode_spares_a_capture", |api| {
-            api.enter(0);
-            query_beside_a_capture(api, api.stream(), 2);
-        });
+        tests
+            .add_for(api, "rule::relaxed_mode_spares_a_capture", |api| {
+                api.enter(0);
+                query_beside_a_capture(api, api.stream(), 2);
+            })
+            .on("rocm=6");
     }
     tests.add("cuda::rule::no_init", || _ = call!(cuDeviceGetCount(&mut 0))).breaches("cuInit");
 }

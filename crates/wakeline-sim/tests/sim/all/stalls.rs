@@ -5,11 +5,12 @@ use std::thread;
 use std::time::Duration;
 
 use futures::FutureExt;
-use wakeline::{Device, Source, Stream, block_on};
+use wakeline::{Device, Source, Stream, Timeline, block_on};
 
-use super::harness::{Tests, eventually};
+use super::harness::{Tests, eventually, is_asleep};
 use super::raw::{Api, Latch, calls, live, set};
 use super::support::{BUMP, Bench, hold, leaves, with_handle};
+use super::ticks::skew_the_clock_of_frees;
 
 pub fn add(tests: &mut Tests) {
     for api in Api::BOTH {
@@ -27,7 +28,13 @@ pub fn add(tests: &mut Tests) {
         add("a_load_waits_without_the_lock", a_load_waits_without_the_lock, "");
         add("a_lack_of_memory_forces_the_frees", a_lack_of_memory_forces_the_frees, "pools=off");
         add("many_bytes_force_the_frees", many_bytes_force_the_frees, "pools=off");
+        add("many_items_force_the_frees", many_items_force_the_frees, "");
+        add("age_forces_the_frees", age_forces_the_frees, "");
+        add("frees_cannot_fall_far_behind", frees_cannot_fall_far_behind, "pools=off");
         add("a_build_needs_no_idle_device", a_build_needs_no_idle_device, "");
+        add("a_build_passes_streams_held_on_the_host", a_build_passes_streams_held_on_the_host, "");
+        add("a_build_needs_no_gap_between_closures", a_build_needs_no_gap_between_closures, "");
+        add("a_build_passes_a_record_that_is_lost", a_build_passes_a_record_that_is_lost, "");
         add("a_running_closure_counts_as_work", a_running_closure_counts_as_work, "");
         add("a_growing_pool_blocks_nobody", a_growing_pool_blocks_nobody, "");
         add("the_exit_waits_for_a_call", the_exit_waits_for_a_call, "");
@@ -105,16 +112,107 @@ fn a_lack_of_memory_forces_the_frees(api: Api) {
     assert_eq!(releases(api), 1);
 }
 
-fn many_bytes_force_the_frees(api: Api) {
-    let bench = unpooled(api);
-    let (other, gate) = (bench.device.stream().unwrap(), wakeline::Timeline::new());
+/// Holds the bench's stream, and drops a buffer of that size meanwhile.
+fn hold_and_drop(bench: &Bench, bytes: usize) -> Latch {
+    let (other, gate) = (bench.device.stream().unwrap(), Timeline::new());
     // The fill never runs, so the simulator need not find that much real memory.
     other.wait_for(&gate.at(1)).unwrap();
-    let (large, first) = (other.zeros::<u8>(256 << 20).unwrap(), hold(&bench.stream));
+    let (large, latch) = (other.zeros::<u8>(bytes).unwrap(), hold(&bench.stream));
     eventually("it is allocated", || live().contains("device allocation"));
     gate.fail("not wanted");
     drop((large, other));
+    latch
+}
+
+fn many_bytes_force_the_frees(api: Api) {
+    skew_the_clock_of_frees(-60);
+    let bench = unpooled(api);
+    never_idle_until(&bench.stream, hold_and_drop(&bench, 256 << 20), || releases(api) > 0);
+}
+
+fn many_items_force_the_frees(api: Api) {
+    skew_the_clock_of_frees(-60);
+    drop_beside_work(api, 1024);
+}
+
+fn age_forces_the_frees(api: Api) {
+    skew_the_clock_of_frees(10);
+    drop_beside_work(api, 1);
+}
+
+/// Small buffers are freed, though the device is never idle.
+fn drop_beside_work(api: Api, count: usize) {
+    let bench = unpooled(api);
+    let small: Vec<_> = (0..count).map(|_| bench.device.pinned::<u8>(9)).collect();
+    let small: Vec<_> = small.into_iter().map(|it| block_on(it).unwrap()).collect();
+    let first = hold(&bench.stream);
+    drop(small);
     never_idle_until(&bench.stream, first, || releases(api) > 0);
+}
+
+fn frees_cannot_fall_far_behind(api: Api) {
+    let bench = unpooled(api);
+    let latch = hold_and_drop(&bench, 1 << 30);
+    eventually("the free is put off", || is_asleep("wakeline-free").is_some());
+    let alloc = api.name("cuMemHostAlloc", "hipHostMalloc");
+    let (before, y) = (calls(alloc), bench.device.pinned::<u8>(9));
+    goes_on(&bench.device, || calls(alloc) == before);
+    drop(latch);
+    let _y = block_on(y).unwrap();
+    assert_eq!(releases(api), 1);
+}
+
+fn builds(device: &Device) {
+    let mut build = device.build(Source::new().cuda(BUMP).hip(BUMP));
+    eventually("it is built", || (&mut build).now_or_never().map(Result::unwrap).is_some());
+}
+
+fn a_build_passes_streams_held_on_the_host(api: Api) {
+    let bench = Bench::open(api, 0);
+    let [gated, calling, follower] = [(); 3].map(|()| bench.device.stream().unwrap());
+    let (gate, (sender, receiver)) = (Timeline::new(), mpsc::channel::<()>());
+    let mut buffers = [&gated, &calling].map(|stream| stream.zeros(1).unwrap());
+    gated.wait_for(&gate.at(1)).unwrap();
+    calling.call(move || _ = receiver.recv()).unwrap();
+    for (stream, y) in [&gated, &calling].into_iter().zip(&mut buffers) {
+        bench.bump(stream, y).unwrap();
+        follower.wait_for(&stream.record()).unwrap();
+    }
+    let end = follower.record();
+    builds(&bench.device);
+    assert!(!end.is_complete().unwrap());
+    gate.signal(1);
+    drop(sender);
+    end.wait().unwrap();
+}
+
+fn a_build_needs_no_gap_between_closures(api: Api) {
+    let Bench { device, stream, .. } = Bench::open(api, 0);
+    let ((built, is_built), (begun, has_begun)) = (mpsc::channel::<()>(), mpsc::channel());
+    // Work that no record covers, and which only a query of the stream could see to be done.
+    with_handle(&stream, |_, _| ());
+    let capture = move |api, stream| {
+        ok!(api, cuStreamBeginCapture_v2 | hipStreamBeginCapture(stream, 2));
+        begun.send(()).unwrap();
+        _ = is_built.recv();
+        super::streams::end_capture(api, stream);
+    };
+    let closure = thread::spawn(move || with_handle(&stream, capture));
+    has_begun.recv().unwrap();
+    builds(&device);
+    drop(built);
+    closure.join().unwrap();
+}
+
+/// Every query of an event gives the error for one that went into a graph.
+fn a_build_passes_a_record_that_is_lost(api: Api) {
+    let bench = Bench::open(api, 0);
+    let latch = hold(&bench.stream);
+    let _event = bench.stream.record();
+    let query = api.name("cuEventQuery", "hipEventQuery");
+    set(&String::from_iter((1..5000).map(|nth| format!("fail={query}:{nth}:907 "))));
+    drop(latch);
+    builds(&bench.device);
 }
 
 fn a_build_needs_no_idle_device(api: Api) {

@@ -12,6 +12,10 @@ use super::harness::{Tests, eventually, is_asleep};
 use super::raw::{Api, calls, foreign, live, out, set, signal};
 use super::support::{Bench, fails, hold, leaves, with_handle};
 
+/// Modes of a graph capture.
+const GLOBAL: u32 = 0;
+const THREAD_LOCAL: u32 = 1;
+
 pub fn add(tests: &mut Tests) {
     for api in Api::BOTH {
         let mut add = |name, body: fn(Api), settings| {
@@ -21,12 +25,10 @@ pub fn add(tests: &mut Tests) {
         add("an_adopted_stream_covers_foreign_work", an_adopted_stream_covers_foreign_work, "");
         add("a_dropped_adopted_stream_is_followed", a_dropped_adopted_stream_is_followed, "");
         add("a_capturing_stream_is_refused", a_capturing_stream_is_refused, "");
-        add("a_foreign_capture_is_unharmed", a_foreign_capture_is_unharmed, "");
-        add(
-            "a_foreign_capture_is_unharmed_with_no_pools",
-            a_foreign_capture_is_unharmed,
-            "pools=off writes=off",
-        );
+        // No program can query an event beside a global capture on ROCm 7.
+        let global = |api| a_foreign_capture_is_unharmed(api, GLOBAL);
+        add("a_foreign_capture_is_unharmed", global, "rocm=6");
+        add("a_foreign_capture_is_unharmed_with_no_pools", global, "rocm=6 pools=off writes=off");
         add("a_full_launch_queue_blocks_nobody", a_full_launch_queue_blocks_nobody, "queues=32");
         add("slow_allocations_block_nobody", slow_allocations_block_nobody, "");
         add(
@@ -37,9 +39,9 @@ pub fn add(tests: &mut Tests) {
         add("the_notifier_sleeps", the_notifier_sleeps, "");
         add("driver_objects_stay_flat", driver_objects_stay_flat, "");
     }
-    tests
-        .add_for(Api::Hip, "streams::a_spoilt_capture_is_reported", a_spoilt_capture_is_reported)
-        .on("rocm=7");
+    tests.add_for(Api::Hip, "streams::a_spoilt_capture_is_reported", a_spoilt_capture_is_reported);
+    let thread_local = |api| a_foreign_capture_is_unharmed(api, THREAD_LOCAL);
+    tests.add_for(Api::Hip, "streams::a_thread_local_capture_is_unharmed", thread_local);
 }
 
 fn priorities_reach_the_driver(api: Api) {
@@ -92,7 +94,7 @@ fn a_dropped_adopted_stream_is_followed(api: Api) {
     all.wait().and_then(|()| block_on(closed)).unwrap();
 }
 
-fn end_capture(api: Api, stream: usize) {
+pub fn end_capture(api: Api, stream: usize) {
     let graph = out(|it| ok!(api, cuStreamEndCapture | hipStreamEndCapture(stream, it)));
     ok!(api, cuGraphDestroy | hipGraphDestroy(graph));
 }
@@ -103,7 +105,7 @@ fn a_capturing_stream_is_refused(api: Api) {
     let early = adopt(api, theirs).unwrap();
     let latch = api.hold(theirs);
     let earlier = early.record();
-    ok!(api, cuStreamBeginCapture_v2 | hipStreamBeginCapture(theirs, 0));
+    ok!(api, cuStreamBeginCapture_v2 | hipStreamBeginCapture(theirs, THREAD_LOCAL));
     fails(adopt(api, theirs), InvalidInput, &["capturing"]);
     fails(block_on(early.record()), InvalidInput, &["capturing"]);
     drop(latch);
@@ -114,12 +116,12 @@ fn a_capturing_stream_is_refused(api: Api) {
     leaves(&before);
 }
 
-/// The capture is global, and begun on the thread that goes on to use wakeline.
-fn a_foreign_capture_is_unharmed(api: Api) {
+/// The capture is begun on the thread that goes on to use wakeline.
+fn a_foreign_capture_is_unharmed(api: Api, mode: u32) {
     api.enter(0);
     let (theirs, memory) = (api.stream(), api.alloc(4));
     let before = live();
-    ok!(api, cuStreamBeginCapture_v2 | hipStreamBeginCapture(theirs, 0));
+    ok!(api, cuStreamBeginCapture_v2 | hipStreamBeginCapture(theirs, mode));
     api.fill(memory, 1, theirs);
     let work = || {
         let plans = ["auto", "block", "spin", "flag", "flag+predict", "flag;rows>=1:block"];
@@ -154,7 +156,7 @@ fn a_spoilt_capture_is_reported(api: Api) {
     let latch = hold(&bench.stream);
     bench.bump(&bench.stream, &mut y).unwrap();
     let event = bench.stream.record();
-    ok!(hipStreamBeginCapture(theirs, 0));
+    ok!(hipStreamBeginCapture(theirs, GLOBAL));
     fails(event.is_complete(), Driver, &["graph capture", "thread-local"]);
     // These query again, and the device must outlast that.
     (0..5).for_each(|_| _ = bench.device.memory());

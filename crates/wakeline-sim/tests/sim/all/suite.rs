@@ -11,7 +11,7 @@ use wakeline_sim::Setup;
 use super::harness::{REQUEST, Tests, skip};
 use super::raw::{Api, calls};
 use super::support::leaves;
-use super::vendors;
+use super::{ticks, vendors};
 
 /// Cases that exit with handles, or lose a device and so can never know that its memory is idle.
 const LEAKING: &[&str] =
@@ -27,15 +27,27 @@ const LESSER: &[(&str, &str)] = &[
     ("slow_pools", "pool_delay_ms=1"),
     ("spinning_waits", "spin=on"),
     ("oldest_driver", "cuda=12.0 rocm=5"),
-    ("newest_driver", "cuda=13.0 rocm=7"),
+    ("other_driver", "cuda=13.0 rocm=6"),
+];
+/// Machines that matter to only a few cases.
+const NARROW: &[(&str, &str, &[&str])] = &[
+    ("coarse_clock", "", &["wait::"]),
+    ("one_queue", "queues=1", &["events::a_timed_event_tells_when_it_finished"]),
 ];
 
 /// In a trial's own process, runs it and then looks at what the driver has seen.
 pub fn serve() -> Option<ExitCode> {
+    let name = env::var(REQUEST).unwrap_or_default();
+    if name.contains("::coarse_clock::") {
+        ticks::coarsen_the_cpu_clock();
+    }
     let code = wakeline_conformance::serve()?;
-    let name = env::var(REQUEST).unwrap();
     if code == ExitCode::SUCCESS && !LEAKING.iter().any(|part| name.contains(part)) {
         leaves("");
+        if name.starts_with("cuda::suite::model::") {
+            // Only a rare seed would fill the queue behind one.
+            assert_eq!(calls("cuLaunchHostFunc"), 0);
+        }
         if name.contains("::real_") {
             assert_eq!(calls("nvrtcCompileProgram") + calls("hiprtcCompileProgram"), 0);
         }
@@ -66,7 +78,11 @@ pub fn add(tests: &mut Tests) {
             vendors::compilers(api).into_iter().map(|(name, setup)| (name, setup, COMPILING));
         // HIP's waits are probed, so that from the start there are no notifications.
         let polled = (api == Api::Hip).then(|| ("polled", Ok(Setup::new("spin=on")), WAITING));
-        for (turn, (group, setup, topics)) in lesser.chain(real).chain(polled).enumerate() {
+        let narrow = NARROW
+            .iter()
+            .map(|(name, settings, topics)| (*name, Ok(Setup::new(settings)), *topics));
+        let groups = lesser.chain(real).chain(polled).chain(narrow);
+        for (turn, (group, setup, topics)) in groups.enumerate() {
             let is_wanted = |trial: &&Trial| {
                 let name = trial.name();
                 // A second `::` comes before a threading mode.

@@ -49,7 +49,7 @@ pub fn add(tests: &mut Tests) {
                 Ok(target) => fail_one(api, threading, &target, code),
                 Err(_) => sweep(api, threading),
             };
-            tests.add_for(api, &format!("sweep::{name}"), sweep).on(&format!("rocm=7 {settings}"));
+            tests.add_for(api, &format!("sweep::{name}"), sweep).on(settings);
         }
     }
 }

@@ -1,4 +1,5 @@
-//! A thread's CPU clock may move in ticks, as it does on Windows and under gVisor.
+//! A thread's CPU clock may move in ticks, as it does on Windows and under gVisor. This file also
+//! lets a test age the frees that are put off, as both need a stand-in for the C library's clocks.
 
 use std::ffi::c_int;
 use std::sync::LazyLock;
@@ -21,6 +22,23 @@ const TICK: i64 = SECOND / 64;
 static IS_COARSE: AtomicBool = AtomicBool::new(false);
 /// Ticks that every thread is charged on top of its own.
 static STRAY_TICKS: AtomicI64 = AtomicI64::new(0);
+/// Seconds that are added to the time of the thread that makes the frees which were put off.
+static SKEW: AtomicI64 = AtomicI64::new(0);
+
+pub fn coarsen_the_cpu_clock() {
+    IS_COARSE.store(true, SeqCst);
+}
+
+pub fn skew_the_clock_of_frees(seconds: i64) {
+    SKEW.store(seconds, SeqCst);
+}
+
+fn is_the_thread_of_frees() -> bool {
+    let mut name = [0u8; 16];
+    // SAFETY: a thread's name has at most 16 bytes.
+    unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
+    name.starts_with(b"wakeline-free")
+}
 
 /// Stands in for the C library's function, throughout this executable.
 #[unsafe(no_mangle)]
@@ -36,6 +54,9 @@ unsafe extern "C" fn clock_gettime(clock: clockid_t, time: *mut timespec) -> c_i
         let ticks = (time.tv_sec * SECOND + time.tv_nsec) / TICK + STRAY_TICKS.load(SeqCst);
         (time.tv_sec, time.tv_nsec) = (ticks * TICK / SECOND, ticks * TICK % SECOND);
     }
+    if clock == libc::CLOCK_MONOTONIC && SKEW.load(SeqCst) != 0 && is_the_thread_of_frees() {
+        time.tv_sec += SKEW.load(SeqCst);
+    }
     code
 }
 
@@ -47,7 +68,7 @@ pub fn add(tests: &mut Tests) {
 }
 
 fn open(api: Api) -> Stream {
-    IS_COARSE.store(true, SeqCst);
+    coarsen_the_cpu_clock();
     Device::builder(api.to_string()).wait(WaitPlan::block()).open().unwrap().stream().unwrap()
 }
 

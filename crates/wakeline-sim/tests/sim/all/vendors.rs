@@ -54,7 +54,7 @@ pub fn add(tests: &mut Tests) {
     let debian =
         Path::new(DEBIAN_HIP).exists().then(|| Setup::new("rocm=5").without("libamdhip64"));
     let conda = folder("WAKELINE_HIP6", "lib")
-        .map(|lib| Setup::new("").without("libamdhip64").then_search(lib));
+        .map(|lib| Setup::new("rocm=6").without("libamdhip64").then_search(lib));
     for (name, setup) in
         [("5", debian.ok_or(format!("{DEBIAN_HIP} is not installed"))), ("6", conda)]
     {

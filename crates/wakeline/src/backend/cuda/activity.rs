@@ -35,10 +35,11 @@ pub(super) struct Activity {
     lull_ended: Condvar,
 }
 
-/// Closures and lulls exclude each other. A closure counts from when it starts to wait.
+/// No closure starts during a lull, and only a late lull starts beside a closure.
 #[derive(Default)]
 struct Inside {
-    closures: usize,
+    /// The streams whose closures are running, or waiting to.
+    closures: Vec<u64>,
     lulls: usize,
 }
 
@@ -70,7 +71,7 @@ pub(super) struct Lull<'a> {
 }
 
 /// Counts as work while it lives.
-pub(super) struct Closure<'a>(&'a Activity);
+pub(super) struct Closure<'a>(&'a Activity, u64);
 
 impl Activity {
     pub fn of(scope: Scope) -> Arc<Self> {
@@ -98,50 +99,54 @@ impl Activity {
     }
 
     /// Waits for any lull to end, which the driver's own lock would make the closure do.
-    pub fn enter_closure(&self) -> Closure<'_> {
+    pub fn enter_closure(&self, stream: &Tally) -> Closure<'_> {
         let mut inside = self.inside.lock();
-        inside.closures += 1;
+        inside.closures.push(stream.id);
         while inside.lulls > 0 {
             inside = self.lull_ended.wait(inside);
         }
-        Closure(self)
+        Closure(self, stream.id)
     }
 
-    /// The streams that have work left, unless a closure is running.
-    fn look(&self) -> Option<(Lull<'_>, Vec<Busy>)> {
-        let mut inside = Some(self.inside.lock()).filter(|inside| inside.closures == 0)?;
+    /// The streams that have work left. `None` if a closure is running, unless the call `is_late`.
+    fn look(&self, is_late: bool) -> Option<(Lull<'_>, Vec<Busy>)> {
+        let mut inside = Some(self.inside.lock()).filter(|it| is_late || it.closures.is_empty())?;
         inside.lulls += 1;
+        let closures = inside.closures.clone();
         drop(inside);
-        let busy: Vec<_> = self.streams.lock().values().filter_map(|tally| tally.busy()).collect();
-        Some((Lull { activity: self, is_idle: busy.is_empty() }, busy))
+        let busy = |tally: &Arc<Tally>| tally.busy(closures.contains(&tally.id));
+        let busy: Vec<_> = self.streams.lock().values().filter_map(busy).collect();
+        Some((Lull { activity: self, is_idle: busy.is_empty() && closures.is_empty() }, busy))
     }
 
     /// A lull, if the device is idle now.
     pub fn try_lull(&self) -> Option<Lull<'_>> {
-        self.look().map(|(lull, _)| lull).filter(|lull| lull.is_idle)
+        self.look(false).map(|(lull, _)| lull).filter(|lull| lull.is_idle)
     }
 
     /// Blocks until the device is idle. A device may never be, so once the call `is_urgent` it is
-    /// enough that the work outstanding at that time has finished. While a closure's work is
-    /// outstanding, that rule starts only after [`PATIENCE`].
+    /// enough that the work outstanding at that time has finished. While a closure runs or its
+    /// work is outstanding, that rule starts only after [`PATIENCE`]. The closures themselves are
+    /// then not waited for: there may always be one, and one may be waiting for this very call.
     ///
     /// # Errors
     /// The process is exiting.
     pub fn lull(&self, is_urgent: impl Fn() -> bool) -> Result<Lull<'_>> {
-        let (start, mut urgent_since) = (Instant::now(), None);
+        let (start, mut urgent_since) = (Instant::now(), None::<Instant>);
         // The work that is waited for, and whether patience had run out when it was listed.
         let mut awaited: Option<(Vec<Busy>, bool)> = None;
         while !exit::has_begun() {
-            match self.look() {
+            urgent_since = urgent_since.or_else(|| is_urgent().then(Instant::now));
+            let is_late = urgent_since.is_some_and(|since| since.elapsed() >= PATIENCE);
+            match self.look(is_late) {
                 Some((lull, _)) if lull.is_idle => return Ok(lull),
-                Some((lull, busy)) if is_urgent() => {
-                    let since = *urgent_since.get_or_insert_with(Instant::now);
-                    if let Some((_, is_late)) = awaited.take_if(|(old, _)| has_passed(&busy, old))
-                        && (is_late || !busy.iter().any(|stream| stream.may_be_held))
+                Some((lull, busy)) if urgent_since.is_some() => {
+                    if let Some((_, was_late)) = awaited.take_if(|(old, _)| has_passed(&busy, old))
+                        && (was_late || !busy.iter().any(|stream| stream.may_be_held))
                     {
                         return Ok(lull);
                     }
-                    awaited.get_or_insert((busy, since.elapsed() >= PATIENCE));
+                    awaited.get_or_insert((busy, is_late));
                 }
                 _ => {}
             }
@@ -160,15 +165,21 @@ fn has_passed(now: &[Busy], earlier: &[Busy]) -> bool {
 }
 
 impl Tally {
-    fn busy(&self) -> Option<Busy> {
+    fn busy(&self, is_in_closure: bool) -> Option<Busy> {
         let calls = self.calls.load(Relaxed);
         let finished = || self.marks.finished_calls.load(Relaxed).max(self.drained.load(Relaxed));
         if finished() >= calls {
             return None;
         }
-        if !self.marks.is_pending() && (finished() >= calls || !self.has_unmarked_work()) {
-            self.drained.store(calls, Relaxed);
-            return None;
+        if !self.marks.is_pending() {
+            // The closure may begin a capture, which a query of its stream would spoil.
+            if finished() >= calls || is_in_closure {
+                return None;
+            }
+            if !self.has_unmarked_work() {
+                self.drained.store(calls, Relaxed);
+                return None;
+            }
         }
         let finished = finished();
         let may_be_held = self.after_closure.load(Relaxed) > finished;
@@ -198,6 +209,6 @@ impl Drop for Lull<'_> {
 
 impl Drop for Closure<'_> {
     fn drop(&mut self) {
-        self.0.inside.lock().closures -= 1;
+        self.0.inside.lock().closures.retain(|stream| *stream != self.1);
     }
 }

@@ -3,15 +3,18 @@
 use std::ffi::c_int;
 use std::sync::{Arc, OnceLock};
 
+use wakeline_core::Time;
+
 use super::activity::Activity;
 use super::device::Hardware;
-use super::events::Events;
+use super::events::{Event, Events};
 use super::memory::Pool;
 use super::releases::Releases;
 use super::sleepiness::Sleepiness;
 use super::sys::{self, Api, Bound, Driver, Scope, fetch};
 use super::words::Words;
 use crate::backend::{Keep, exit};
+use crate::reactor::now;
 use crate::workers::Workers;
 use crate::{Error, Result};
 
@@ -91,6 +94,7 @@ impl Context {
         {
             optional("knowing whether its waits spin", error);
         }
+        *this.events.first_reading.lock() = this.read_clock(&bound);
         // The runtime has started its threads and registered its destructors by now.
         exit::watch();
         Ok(this)
@@ -105,6 +109,28 @@ impl Context {
     pub fn bind(&self) -> Result<Bound> {
         // SAFETY: we hold the context, and every caller drops the result before us.
         unsafe { self.driver.bind(self.scope) }
+    }
+
+    /// A [`reading`](super::marks::Timing::reading) for a timed mark that is about to be recorded. One that is
+    /// unfinished serves again, so that readings cannot fill the service stream.
+    pub fn read_clock(&self, driver: &Bound) -> Option<(Time, Event)> {
+        let Context { events, service, .. } = self;
+        let last = events.reading.lock().clone();
+        // SAFETY: the handles are this context's.
+        unsafe {
+            let is_pending = |event: &Event| driver.event_query(event.raw).code != 0;
+            if last.as_ref().is_some_and(|(_, event)| is_pending(event)) {
+                return last;
+            }
+            let (event, host) = (events.take(driver, true).ok()?, now());
+            // It is not handed out again while a clone lives.
+            events.put(event.clone());
+            driver.event_record(event.raw, *service).ok().ok()?;
+            if sys::batches_launches() {
+                _ = driver.stream_query(*service);
+            }
+            Some(events.reading.lock().insert((host, event)).clone())
+        }
     }
 
     /// Releases an object. A failure only leaks it, and is kept for `close` to report.

@@ -15,6 +15,8 @@ use crate::sync::Mutex;
 const PRECISE: f32 = 500.0;
 /// The time given to the first stamp, far enough from 0 for those that turn out to be earlier.
 const ORIGIN: Duration = Duration::from_secs(1 << 30);
+/// The device's clock gains less than one part in this many on the host's.
+const DRIFT: u32 = 1000;
 
 /// Clones keep it from being recorded again.
 pub(super) type Event = Arc<Handle>;
@@ -32,6 +34,10 @@ pub(super) struct Events {
     reference: Mutex<Option<(Event, Duration)>>,
     /// The latest reading of the clock for a timed mark.
     pub reading: Mutex<Option<(Time, Event)>>,
+    /// The reading from when the device was opened, which none of its work can have delayed.
+    pub first_reading: Mutex<Option<(Time, Event)>>,
+    /// The reading that was delayed least, on the host's clock and on the device's.
+    best_reading: Mutex<Option<(Time, Duration)>>,
 }
 
 impl Events {
@@ -67,6 +73,13 @@ impl Events {
     /// When a finished timed event finished. The driver has no clock, only differences.
     pub fn time(&self, driver: &Bound, event: &Event) -> Result<Duration> {
         let mut reference = self.reference.lock();
+        if let Some((host, first)) = self.first_reading.lock().take()
+            // SAFETY: the event is valid.
+            && unsafe { driver.event_query(first.raw) }.code == 0
+        {
+            *reference = Some((first, ORIGIN));
+            self.relate(host, ORIGIN);
+        }
         let Some((start, at)) = &*reference else {
             return Ok(reference.insert((event.clone(), ORIGIN)).1);
         };
@@ -78,5 +91,19 @@ impl Events {
             *reference = Some((event.clone(), time));
         }
         Ok(time)
+    }
+
+    /// The host's time when the device's clock read `device`, which was after `host`. A reading that
+    /// shares a hardware queue with other work is delayed by it, and then an older one says more.
+    pub fn relate(&self, host: Time, device: Duration) -> Time {
+        let mut best = self.best_reading.lock();
+        if let Some((best_host, best_device)) = *best {
+            let Some(age) = device.checked_sub(best_device) else { return host };
+            let earliest = best_host + (age - age / DRIFT);
+            if earliest > host {
+                return earliest;
+            }
+        }
+        best.insert((host, device)).0
     }
 }

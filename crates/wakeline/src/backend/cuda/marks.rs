@@ -136,15 +136,15 @@ impl Marks {
         mark.filter(|_| state.reached < value).map(|mark| mark.event.clone())
     }
 
-    /// Moves past the marks that have finished.
-    fn advance(&self, state: &mut State) {
+    /// Moves past the marks that have finished. Gives whether the driver says that one has not.
+    fn advance(&self, state: &mut State) -> bool {
         if state.marks.is_empty() || state.fault.is_fatal() {
-            return;
+            return false;
         }
         let Err(mut error) = self.context.bind().and_then(|driver| self.retire(&driver, state))
         else {
             state.failed_queries = 0;
-            return;
+            return !state.marks.is_empty();
         };
         if self.context.driver.is_from_capture(&error) {
             // Queries work again once the capture has ended, so the stream is still followed.
@@ -157,6 +157,7 @@ impl Marks {
             error = error.then_as(ErrorKind::DeviceLost, "the driver no longer answers queries");
         }
         state.fault.note(state.reached + 1, error);
+        false
     }
 
     fn retire(&self, driver: &Bound, state: &mut State) -> Result<()> {
@@ -173,7 +174,8 @@ impl Marks {
                     // Both events came after `host`, so the first to finish is the nearer to it.
                     let finished = is_done(event).unwrap_or(false);
                     let read = finished.then(|| self.context.events.time(driver, event).ok());
-                    stamp.relate(*host, read.flatten().map_or(time, |read| read.min(time)));
+                    let read = read.flatten().map_or(time, |read| read.min(time));
+                    stamp.relate(self.context.events.relate(*host, read), read);
                 }
             }
             // HIP only logs a write that it could not queue.
@@ -229,11 +231,10 @@ impl Marks {
         state.fault.progress(state.reached)
     }
 
-    /// Whether a mark has yet to finish, and still may.
+    /// Whether a mark is known to be unfinished. One that cannot be queried does not count, as it
+    /// may have gone into a graph, and then never finishes.
     pub fn is_pending(&self) -> bool {
-        let mut state = self.state.lock();
-        self.advance(&mut state);
-        !state.marks.is_empty() && !state.fault.is_fatal()
+        self.advance(&mut self.state.lock())
     }
 
     #[inline]

@@ -157,6 +157,9 @@ pub(super) fn base(region: &Region) -> Address {
 
 impl CudaMemory {
     pub fn new(context: Arc<Context>, place: Place, bytes: usize) -> Result<Self> {
+        if place == Place::Host || context.pool.is_none() {
+            context.keep_up_with_releases()?;
+        }
         let driver = context.bind()?;
         // SAFETY: the calls only write the address.
         let address = unsafe {

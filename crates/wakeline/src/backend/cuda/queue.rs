@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
-use wakeline_core::{Bell, Line, Port, Progress, Time};
+use wakeline_core::{Bell, Line, Port, Progress};
 
 use super::activity::Tally;
 use super::command::Encoder;
@@ -13,7 +13,6 @@ use super::events::Event;
 use super::marks::{Mark, Marks, Timing};
 use super::sys::{self, Api, Bound, Scope};
 use crate::backend::{Command, Fence, Keep, Origin, Queue, Stamp, foreign_stream};
-use crate::reactor::now;
 use crate::{Error, Priority, RawStream, Result};
 
 /// A launch blocks once about 1,000 calls are pending on a stream. Writes, records and waits are
@@ -81,9 +80,9 @@ impl CudaQueue {
     /// Queues a mark for `value`. The word comes first, so that it has been written, and may be
     /// reused, once the event has finished. A timed mark has none, which would add to the time.
     fn mark(&self, driver: &Bound, value: u64, stamp: Option<Stamp>) -> Result<()> {
-        let events = &self.marks.context.events;
+        let context @ Context { events, .. } = &*self.marks.context;
         let event = events.take(driver, stamp.is_some())?;
-        let timing = stamp.map(|stamp| Timing { stamp, reading: self.read_clock(driver) });
+        let timing = stamp.map(|stamp| Timing { stamp, reading: context.read_clock(driver) });
         // SAFETY: the handles are this context's, and the word is mapped and the stream's own.
         let (written, recorded) = unsafe {
             let word = self.marks.word.as_ref().filter(|_| timing.is_none());
@@ -107,28 +106,6 @@ impl CudaQueue {
         self.marked.store(calls, Relaxed);
         self.marks.push(Mark { value, event, twin, calls, timing }, written);
         Ok(())
-    }
-
-    /// A [`reading`](Timing::reading) for a timed mark that is about to be recorded. One that is
-    /// unfinished serves again, so that readings cannot fill the service stream.
-    fn read_clock(&self, driver: &Bound) -> Option<(Time, Event)> {
-        let Context { events, service, .. } = &*self.marks.context;
-        let last = events.reading.lock().clone();
-        // SAFETY: the handles are this context's.
-        unsafe {
-            let is_pending = |event: &Event| driver.event_query(event.raw).code != 0;
-            if last.as_ref().is_some_and(|(_, event)| is_pending(event)) {
-                return last;
-            }
-            let (event, host) = (events.take(driver, true).ok()?, now());
-            // It is not handed out again while a clone lives.
-            events.put(event.clone());
-            driver.event_record(event.raw, *service).ok().ok()?;
-            if sys::batches_launches() {
-                _ = driver.stream_query(*service);
-            }
-            Some(events.reading.lock().insert((host, event)).clone())
-        }
     }
 
     /// Records a mark's [`twin`](Mark::twin), if it needs one. Without it, the mark is polled for.
@@ -160,7 +137,7 @@ impl CudaQueue {
         }
         let mut encoder = Encoder { context, driver, stream: self.marks.stream, calls: 0 };
         let is_closure = matches!(command, Command::Foreign { .. });
-        let _closure = is_closure.then(|| context.activity.enter_closure());
+        let _closure = is_closure.then(|| context.activity.enter_closure(&self.tally));
         // SAFETY: by this function's terms.
         let mut result = unsafe { encoder.encode(command) };
         let (calls, is_adopted) = (self.count(encoder.calls), self.marks.owner.is_some());

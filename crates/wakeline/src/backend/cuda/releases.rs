@@ -9,11 +9,12 @@ use super::sys::Bound;
 use crate::Result;
 use crate::sync::Mutex;
 
-/// Releases become urgent once they hold this many bytes, or the oldest has waited this long.
+/// Releases become urgent at this many bytes or items, or once the oldest has waited this long.
 const MOST_BYTES: usize = 256 << 20;
+const MOST_ITEMS: usize = 1024;
 const LONGEST: Duration = Duration::from_secs(10);
-/// What the smallest release counts as, which bounds their number.
-const LEAST_BYTES: usize = MOST_BYTES / 1024;
+/// Allocations wait while releases hold this many bytes, or a long kernel could let them take all.
+const TOO_MANY_BYTES: usize = 1 << 30;
 
 #[derive(Default)]
 pub(super) struct Releases {
@@ -45,6 +46,7 @@ impl List {
     /// An empty list counts, so that a thread that has nothing left to do stops waiting.
     fn is_urgent(&self) -> bool {
         self.bytes >= MOST_BYTES
+            || self.releases.len() >= MOST_ITEMS
             || self.releases.front().is_none_or(|oldest| oldest.since.elapsed() >= LONGEST)
     }
 }
@@ -59,7 +61,7 @@ impl Context {
         if let Some(_lull) = self.activity.try_lull() {
             return self.release(call);
         }
-        let (bytes, mut list) = (bytes.max(LEAST_BYTES), self.releases.list.lock());
+        let mut list = self.releases.list.lock();
         list.bytes += bytes;
         list.releases.push_back(Release { call: Box::new(call), bytes, since: Instant::now() });
         if !std::mem::replace(&mut list.has_thread, true) {
@@ -91,6 +93,12 @@ impl Context {
         for release in (0..count).filter_map(|_| list.lock().pop()) {
             self.release(release.call);
         }
+    }
+
+    /// Comes before an allocation whose release may be put off. Blocks if releases are far behind.
+    pub fn keep_up_with_releases(&self) -> Result<()> {
+        let is_behind = self.releases.list.lock().bytes >= TOO_MANY_BYTES;
+        if is_behind { self.finish_releases() } else { Ok(()) }
     }
 
     /// Blocks until every release that has been put off is done.
