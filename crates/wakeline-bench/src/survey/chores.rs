@@ -93,8 +93,8 @@ pub fn run(bare: &Bare, tell: Teller) -> Result<()> {
     let lab = Arc::new(driver::prepare(bare.lab.sibling()?)?);
     let other = Bare { driver: driver::open(&lab)?, lab, backend: bare.backend.clone() };
     other.drain()?;
-    tell.doing("timing a long kernel");
-    let probe = Probe { busy: bare, other, length: bare.true_length(SPELL)?.min(SPELL), tell };
+    bare.drain()?;
+    let probe = Probe { busy: bare, other, tell };
 
     for ([making, releasing], make) in chores {
         tell.doing(format_args!("{making} and {releasing} on an idle device"));
@@ -112,8 +112,6 @@ struct Probe<'a> {
     busy: &'a Bare,
     /// The stream that this thread launches on meanwhile.
     other: Bare,
-    /// The least time for which the kernel runs.
-    length: Duration,
     tell: Teller,
 }
 
@@ -126,8 +124,11 @@ impl Probe<'_> {
         call: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
         self.tell.doing(format_args!("{name} beside a long kernel"));
-        let (_running, start) = (self.busy.occupy(SPELL)?, Instant::now());
-        let caller = spawn(move || Ok((call()?, start.elapsed())))?;
+        let (running, start) = (self.busy.occupy(SPELL)?, Instant::now());
+        let caller = spawn(|| {
+            let start = Instant::now();
+            Ok((call()?, start.elapsed()))
+        })?;
         let mut longest = Duration::ZERO;
         while !caller.is_finished() && start.elapsed() < SPELL {
             let launch = || self.other.driver.launch(empty(0), None).map(|it| _ = it.is_done());
@@ -135,13 +136,15 @@ impl Probe<'_> {
             std::thread::sleep(SPELL / 30);
         }
         let (made, took) = join(caller)?;
-        let (long, millis) = (self.length / 2, |time: Duration| time.as_secs_f64() * 1e3);
+        // Against this very kernel's length, which varies with the device's clock and load.
+        running.block();
+        let (long, millis) = (start.elapsed() / 2, |time: Duration| time.as_secs_f64() * 1e3);
         let finding = json!({
             "idle_ms": millis(idle),
             "beside_a_kernel_ms": millis(took),
             "longest_other_launch_ms": millis(longest),
             // A call that is slow anyway may outlast the kernel without waiting for it.
-            "waits_for_the_device": (idle < long / 2).then_some(took > idle + long),
+            "waits_for_the_device": (idle < long / 2).then_some(took > long),
             "blocks_other_threads": longest > long,
         });
         self.tell.found(name, finding);

@@ -33,7 +33,9 @@ pub fn run(bare: &Bare, tell: Teller) -> Result<()> {
         steps.push(("launches_with_stream_writes", |it| it.launch_with_flag(empty(0)).map(drop)));
     }
     tell.doing("timing a long kernel");
-    let length = bare.true_length(SPELL)?.min(SPELL);
+    // A driver may compile a kernel at its first launch.
+    bare.drain()?;
+    let length = time(|| bare.occupy(SPELL).map(|ticket| ticket.block()))?.min(SPELL);
     for (name, step) in steps {
         tell.doing(format_args!("queueing {name} behind a long kernel"));
         let _running = bare.occupy(SPELL)?;
@@ -66,11 +68,11 @@ fn hold_on_the_host(bare: &Bare) -> Result<Release> {
 }
 
 /// Counts the steps that return at once on a stream that stands still for `length` from now. Steps
-/// begin only in the first half of it, so one that blocks takes the second half or longer.
+/// begin only in the first half of it, so one that blocks takes longer than all before it.
 fn count(length: Duration, step: impl Fn() -> Result<()>) -> Result<Value> {
     let (start, mut taken, mut blocked) = (Instant::now(), 0, false);
     while !blocked && taken < MOST && start.elapsed() < length / 2 {
-        blocked = time(&step)? > length / 4;
+        blocked = time(&step)? > (start.elapsed() / 2).max(length / 10);
         taken += usize::from(!blocked);
     }
     Ok(json!({ "taken": taken, "then_blocked": blocked }))

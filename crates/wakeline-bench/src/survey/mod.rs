@@ -161,13 +161,6 @@ impl Bare {
         self.driver.launch_to_block(job)
     }
 
-    /// How long such a spell really lasts.
-    fn true_length(&self, length: Duration) -> Result<Duration> {
-        // A driver may compile a kernel at its first launch.
-        self.drain()?;
-        time(|| self.occupy(length).map(|ticket| ticket.block()))
-    }
-
     /// Waits for all that is queued, and reports any fault of the device.
     fn drain(&self) -> Result<()> {
         self.driver.launch_to_block(Job::new(SPARE_KERNEL, 0.0))?.block();
