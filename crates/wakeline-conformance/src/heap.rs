@@ -23,6 +23,12 @@ mod system {
         unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
     }
 
+    /// Gives the system the free pages that the allocator keeps.
+    pub fn trim() {
+        // SAFETY: it has no precondition.
+        unsafe { libc::malloc_trim(0) };
+    }
+
     /// Lets the address space grow by only `room` bytes from now on.
     pub fn cap(room: usize) -> Outcome {
         // A sanitizer's allocator aborts at the cap.
@@ -50,6 +56,8 @@ mod system {
     }
 
     pub fn share() {}
+
+    pub fn trim() {}
 
     pub fn cap(_: usize) -> Outcome {
         skip("this case caps the address space through glibc")

@@ -33,6 +33,8 @@ fn compare(
     let (probe, usual) = (Probe::new()?, usual * setting("WAKELINE_SCALE")?.unwrap_or(1) as usize);
     let cost = |count: usize| -> Outcome<usize> {
         let (device, stream, rig) = cx.rigged_with(|builder| builder.wait(WaitPlan::block()))?;
+        // A first job takes the first blocks of memory, and SwiftShader 76 MiB for its queue.
+        works(&stream);
         let (heap, calls, ticks) = (heap::allocated()?, rig::calls(), probe.cpu_ticks());
         let bytes = work(&stream, &rig, count)?.saturating_sub(heap);
         drop((device, stream));

@@ -49,7 +49,10 @@ fn a_mixed_load_neither_hangs_nor_grows(cx: &Context) -> Outcome {
     }
     println!("{tally:?}");
     // A leak raises the floor. A thread that has yet to end raises only a peak.
-    let (warm, last) = (peaks_and_floors[0].0, peaks_and_floors[PARTS as usize - 1].1);
+    let (warm, mut last) = (peaks_and_floors[0].0, peaks_and_floors[PARTS as usize - 1].1);
+    // What has been freed is no leak. Each of rusticl's queues leaves megabytes in an arena.
+    crate::heap::trim();
+    last[0] = last[0].min(probe.own_bytes() >> 10);
     let slack = [SLACK_KIB, 0, 0];
     for (at, what) in ["KiB", "threads", "descriptors"].iter().enumerate() {
         let (warm, last) = (warm[at], last[at]);

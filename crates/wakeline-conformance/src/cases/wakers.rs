@@ -59,11 +59,11 @@ fn a_waker_may_poll_queue_work_and_drop_the_last_handle(cx: &Context) -> Outcome
 }
 
 /// Has `wake` called as the waker of some work, and says whether the driver's callback did that.
-/// `meanwhile` runs once the work may end.
+/// `meanwhile` runs on another thread, as Intel's runtime calls back in the call that opens a latch.
 fn on_wake(
     stream: &Stream,
     wake: impl FnOnce() + Send + 'static,
-    meanwhile: impl FnOnce(),
+    meanwhile: impl FnOnce() + Send,
 ) -> Outcome<bool> {
     let (latch, mut event, (send, woken)) =
         (Latch::hold(stream)?, stream.record(), mpsc::channel());
@@ -77,8 +77,10 @@ fn on_wake(
     assert!(poll(&mut event, &once).is_pending());
     // For the notification to be armed.
     thread::sleep(Duration::from_millis(5));
-    latch.open();
-    meanwhile();
+    thread::scope(|scope| {
+        scope.spawn(meanwhile);
+        latch.open();
+    });
     Ok(woken.recv_timeout(PATIENCE)?)
 }
 
@@ -112,7 +114,8 @@ fn a_waker_may_submit_while_a_submit_waits_for_it(cx: &Context) -> Outcome {
             eventually("a submit waits for us", || !is_ringing() || rig.submits_held.get() > 0);
             drop(target.record_timed());
         };
-        let overlap = || drop(has_entered.recv().map(|()| shared.record_timed()));
+        let other = shared.clone();
+        let overlap = move || drop(has_entered.recv().map(|()| other.record_timed()));
         let ringing = on_wake(&device.stream()?, submit, overlap)?;
         shared.record().wait()?;
         assert_eq!(shared.total_ops(), 2);
