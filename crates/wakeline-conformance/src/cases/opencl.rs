@@ -14,11 +14,13 @@ cases! {
         a_slice_where_no_sub_buffer_can_start_is_copied_in_and_out,
         the_pool_gives_way_to_a_lazy_allocation,
         the_copy_of_a_slice_that_finds_no_memory_loses_no_device,
+        copies_of_slices_in_flight_are_bounded,
         a_held_callback_thread_delays_no_other_wait,
         kernels_get_the_newest_language_and_older_ones_still_build,
         a_language_that_the_user_chose_is_kept,
         foreign_work_fails_the_stream_though_later_commands_succeed,
         a_barrier_shares_no_flush_with_earlier_work,
+        a_flush_that_fails_once_loses_no_closure,
         a_device_without_a_timer_gives_no_time,
         random_programs_hold_on_the_shim,
     ],
@@ -57,7 +59,9 @@ fn a_buffer_keeps_a_bounded_number_of_sub_buffers(cx: &Context) -> Outcome {
     assert_eq!(shim::sub_buffers(), 2);
     let many = bump_slices(&stream, &Vec::from_iter((1..=100).map(|place| place * STEP)))?;
     assert_eq!(shim::sub_buffers(), 2 + 64);
-    drop((device, stream, few, many));
+    drop(many);
+    eventually("memory with no room for more is not pooled", || shim::sub_buffers() == 2);
+    drop((device, stream, few));
     eventually("they go with their buffers", || shim::sub_buffers() == 0);
     Ok(())
 }
@@ -116,13 +120,32 @@ fn the_copy_of_a_slice_that_finds_no_memory_loses_no_device(cx: &Context) -> Out
     shim::FAILS_LATE.store(true, SeqCst);
     let (latch, before) = (Latch::hold(&stream)?, stream.record());
     kernels.bump(&stream, x.slice_mut(start..)?)?;
-    let after = stream.record();
+    let (after, follower) = (stream.record(), device.stream()?);
+    follower.wait_for(&after)?;
+    let followed = follower.record_timed();
     latch.open();
+    fails(followed.wait(), OutOfMemory, &["ALLOCATION_FAILURE"]);
     fails(after.wait(), OutOfMemory, &["ALLOCATION_FAILURE"]);
     before.wait()?;
     drop(x);
     eventually("the buffer is released", || device.memory().in_use == 0);
     works(&device.stream()?);
+    Ok(())
+}
+
+fn copies_of_slices_in_flight_are_bounded(cx: &Context) -> Outcome {
+    let (device, stream) = shim::open(cx)?;
+    let (start, kernels) = (SLICE_ALIGN / size_of::<u32>(), Kernels::build(&device)?);
+    let (x, mut y) = (stream.upload(&vec![5u32; start + MIB])?, stream.zeros::<u32>(1)?);
+    stream.record().wait()?;
+    shim::IS_BOUNDLESS.store(true, SeqCst);
+    let latch = Latch::hold(&stream)?;
+    (0..20).try_for_each(|a| kernels.add(&stream, a, x.slice(start..)?, &mut y))?;
+    eventually("the queue is full", || shim::buffers() >= 2 + 16);
+    assert_eq!(shim::buffers(), 2 + 16, "each copy has 4 MiB, and a queue holds 64 MiB");
+    latch.open();
+    assert_eq!(read(&stream, &y)?, [5 + 19]);
+    eventually("the copies are released", || shim::buffers() == 2);
     Ok(())
 }
 
@@ -177,7 +200,8 @@ fn a_language_that_the_user_chose_is_kept(cx: &Context) -> Outcome {
         assert_eq!(language(&stream, "")?, 120);
         return Ok(());
     }
-    if !device.info().driver.contains("PoCL") {
+    // Under Wine, the driver does not see the variables of a Windows process.
+    if cfg!(windows) || !device.info().driver.contains("PoCL") {
         return skip("the driver takes no options from POCL_EXTRA_BUILD_FLAGS");
     }
     cx.rerun("chosen", &[("POCL_EXTRA_BUILD_FLAGS", "-cl-std=CL1.2".as_ref())]).map(drop)
@@ -210,6 +234,22 @@ fn a_barrier_shares_no_flush_with_earlier_work(cx: &Context) -> Outcome {
         latch.open();
     }
     assert_eq!(block_on(data)?, [2; 4]);
+    Ok(())
+}
+
+fn a_flush_that_fails_once_loses_no_closure(cx: &Context) -> Outcome {
+    let ((_, stream), ran) = (shim::open(cx)?, Count::default());
+    let add = ran.adder();
+    shim::REFUSE_NEXT_FLUSH.store(true, SeqCst);
+    // SAFETY: the closure queues nothing.
+    unsafe {
+        stream.enqueue((), move |_| {
+            add();
+            Ok(())
+        })
+    }?;
+    stream.record().wait()?;
+    assert_eq!(ran.get(), 1);
     Ok(())
 }
 

@@ -25,8 +25,9 @@ use cl3::layer::cl_icd::cl_icd_dispatch;
 use cl3::layer::{
     CL_COMPLETE, CL_DEVICE_HOST_UNIFIED_MEMORY, CL_DEVICE_MEM_BASE_ADDR_ALIGN,
     CL_DEVICE_PROFILING_TIMER_RESOLUTION, CL_DEVICE_TYPE, CL_DEVICE_TYPE_CPU, CL_DEVICE_TYPE_GPU,
-    CL_DEVICE_VERSION, CL_EVENT_COMMAND_EXECUTION_STATUS, CL_MEM_ALLOC_HOST_PTR,
-    CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_SUCCESS,
+    CL_DEVICE_VERSION, CL_DRIVER_VERSION, CL_EVENT_COMMAND_EXECUTION_STATUS,
+    CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST, CL_MEM_ALLOC_HOST_PTR,
+    CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_RESOURCES, CL_SUCCESS,
 };
 use wakeline::{Device, DeviceKind, RawDevice, Stream, WaitPlan};
 
@@ -38,7 +39,11 @@ type Callback = unsafe extern "C" fn(Handle, i32, Handle);
 /// The memory that is free. The device claims more, as when other processes use some.
 pub const CARD: usize = 16 << 20;
 /// Makes a command that finds no memory end in that error. Otherwise its call is refused.
+/// A barrier that waits for such a command then fails too.
 pub static FAILS_LATE: AtomicBool = AtomicBool::new(false);
+/// Lifts the limit of [`CARD`].
+pub static IS_BOUNDLESS: AtomicBool = AtomicBool::new(false);
+pub static REFUSE_NEXT_FLUSH: AtomicBool = AtomicBool::new(false);
 /// Makes the device claim to run on the CPU.
 pub static ON_CPU: AtomicBool = AtomicBool::new(false);
 
@@ -62,6 +67,11 @@ fn state() -> MutexGuard<'static, State> {
     STATE.lock().unwrap()
 }
 
+/// How many buffers are alive, with or without their memory, but for those in host memory.
+pub fn buffers() -> usize {
+    state().buffers.len()
+}
+
 /// How many sub-buffers are alive.
 pub fn sub_buffers() -> usize {
     state().parents.len()
@@ -82,7 +92,7 @@ unsafe fn with_memory(buffer: Handle, event: *mut Handle, enqueue: impl FnOnce()
     let mut all = state();
     let used: usize = all.buffers.values().filter_map(|(size, has)| has.then_some(size)).sum();
     let fits = all.buffers.get_mut(&buffer.addr()).is_none_or(|(size, has)| {
-        *has |= used + *size <= CARD;
+        *has |= used + *size <= CARD || IS_BOUNDLESS.load(SeqCst);
         *has
     });
     drop(all);
@@ -101,7 +111,9 @@ unsafe fn with_memory(buffer: Handle, event: *mut Handle, enqueue: impl FnOnce()
 fn call_back(event: Handle, callback: Callback, data: Handle) {
     static THREAD: LazyLock<mpsc::Sender<(usize, Callback, usize)>> = LazyLock::new(|| {
         let (sender, requests) = mpsc::channel::<(usize, Callback, usize)>();
-        std::thread::spawn(move || {
+        // With no name of its own, it would have that of one of the runtime's threads.
+        let thread = std::thread::Builder::new().name("shim-callbacks".into());
+        let run = move || {
             for (event, callback, data) in requests {
                 let event = with_exposed_provenance_mut(event);
                 _ = cl3::event::wait_for_events(&[event]);
@@ -111,7 +123,8 @@ fn call_back(event: Handle, callback: Callback, data: Handle) {
                     callback(ptr::null_mut(), CL_COMPLETE, with_exposed_provenance_mut(data));
                 }
             }
-        });
+        };
+        thread.spawn(run).expect("a thread");
         sender
     });
     // SAFETY: the caller holds a reference.
@@ -163,6 +176,7 @@ entries! {
             CL_DEVICE_HOST_UNIFIED_MEMORY => 0u32.to_ne_bytes().to_vec(),
             CL_DEVICE_MEM_BASE_ADDR_ALIGN => (512u32 * 8).to_ne_bytes().to_vec(),
             CL_DEVICE_PROFILING_TIMER_RESOLUTION => 0usize.to_ne_bytes().to_vec(),
+            CL_DRIVER_VERSION => b"7.1\0".to_vec(),
             CL_DEVICE_VERSION => {
                 let mut version = [0u8; 1024];
                 real::clGetDeviceInfo(device, what, 1024, version.as_mut_ptr().cast(), size);
@@ -217,9 +231,9 @@ entries! {
         queue: Handle, from: Handle, to: Handle, from_at: usize, to_at: usize, size: usize,
         waits: u32, list: *const Handle, event: *mut Handle
     ) -> i32 {
-        with_memory(to, event, || {
+        with_memory(from, event, || with_memory(to, event, || {
             real::clEnqueueCopyBuffer(queue, from, to, from_at, to_at, size, waits, list, event)
-        })
+        }))
     }
 
     fn clEnqueueFillBuffer(
@@ -234,10 +248,17 @@ entries! {
 
     fn clEnqueueBarrierWithWaitList(queue: Handle, waits: u32, list: *const Handle, event: *mut Handle) -> i32 {
         assert!(!state().unflushed.contains(&queue.addr()), "a barrier holds up an earlier fill");
-        real::clEnqueueBarrierWithWaitList(queue, waits, list, event)
+        let code = real::clEnqueueBarrierWithWaitList(queue, waits, list, event);
+        if FAILS_LATE.load(SeqCst) && waits > 0 && state().failed.contains_key(&(*list).addr()) {
+            fail(*event, CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST);
+        }
+        code
     }
 
     fn clFlush(queue: Handle) -> i32 {
+        if REFUSE_NEXT_FLUSH.swap(false, SeqCst) {
+            return CL_OUT_OF_RESOURCES;
+        }
         state().unflushed.remove(&queue.addr());
         real::clFlush(queue)
     }

@@ -201,6 +201,11 @@ pub trait Memory: Send + Sync {
 
     /// The address of [`Place::Host`] memory.
     fn host(&self) -> *mut u8;
+
+    /// Whether the pool may keep it for another buffer. It makes no driver call.
+    fn is_reusable(&self) -> bool {
+        true
+    }
 }
 
 /// A compiled kernel.

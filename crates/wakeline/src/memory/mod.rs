@@ -273,8 +273,11 @@ impl Drop for Block {
             // Another device was copying from it, and its own has gone, workers and all.
             return release_orphan(self.memory.take());
         };
-        let memory =
-            self.memory.take().and_then(Result::ok).filter(|_| self.size <= pool.bounds.pooled);
+        let memory = self
+            .memory
+            .take()
+            .and_then(Result::ok)
+            .filter(|memory| self.size <= pool.bounds.pooled && memory.is_reusable());
         let mut state = pool.state.lock();
         state.in_use -= self.size;
         if let Some(memory) = memory {

@@ -33,6 +33,8 @@ pub(super) struct Encoder<'a> {
     pub events: SmallVec<[Owned; 1]>,
     /// Objects made for this command, to be released once it is done.
     pub temporaries: Vec<Arc<Owned>>,
+    /// The bytes of those that are copies of slices.
+    pub copied: usize,
 }
 
 impl<'a> Encoder<'a> {
@@ -43,6 +45,7 @@ impl<'a> Encoder<'a> {
             after: None,
             events: SmallVec::new(),
             temporaries: Vec::new(),
+            copied: 0,
         }
     }
 
@@ -107,7 +110,8 @@ impl<'a> Encoder<'a> {
                 // queued work that uses the buffers.
                 self.marker()?;
                 // rusticl ends the commands of a flush together, and the closure's may be held.
-                flush(queue).call("clFlush")?;
+                // The flush that follows every batch reports a failure that lasts.
+                _ = flush(queue);
                 let raw = Raw::new(RawStream::OpenCl { queue }, buffers, buffer);
                 let result = closure.take().map_or(Ok(()), |closure| closure(&raw));
                 let adopted = raw.events.into_inner().unwrap_or_else(PoisonError::into_inner);
@@ -230,6 +234,7 @@ impl<'a> Encoder<'a> {
             View::None => (self.copy_of(region)?, true),
         };
         let raw = made.raw();
+        self.copied += if is_copy { region.bytes } else { 0 };
         self.temporaries.push(Arc::new(made));
         Ok((raw, is_copy))
     }

@@ -117,6 +117,11 @@ impl Memory for ClMemory {
         self
     }
 
+    fn is_reusable(&self) -> bool {
+        // Or all slices of the next buffer in it would be copied.
+        self.context.releases_views || !self.views.is_full()
+    }
+
     fn host(&self) -> *mut u8 {
         self.mapped.cast::<u8>().map_addr(|address| address.next_multiple_of(SLICE_ALIGN))
     }

@@ -3,6 +3,7 @@
 //! It uses `cl3`, the thin layer under `opencl3`, whose own owners panic when a release fails.
 
 mod callback;
+mod calls;
 mod command;
 mod device;
 mod gate;
@@ -35,7 +36,7 @@ struct Context {
     device: cl_device_id,
     /// Sub-buffers start at multiples of this many bytes.
     align: usize,
-    /// Whether a sub-buffer may be released while its parent is in use. PoCL 7.1 crashes.
+    /// Whether a sub-buffer may be released while its parent is in use.
     releases_views: bool,
     /// The option that chooses the newest OpenCL C of the device, unless the user has chosen one.
     language: &'static str,
@@ -87,7 +88,10 @@ fn open(
         context,
         device,
         align,
-        releases_views: !version.to_lowercase().contains("pocl"),
+        releases_views: view::may_release(
+            &version,
+            &property::<String>(device, CL_DRIVER_VERSION)?,
+        ),
         has_clock: property::<usize>(device, CL_DEVICE_PROFILING_TIMER_RESOLUTION)
             .is_ok_and(|nanos| nanos > 0),
         language: kernel::language(&version),

@@ -19,6 +19,19 @@ const MOST_KEPT: usize = 64;
 #[derive(Default)]
 pub(super) struct Views(Mutex<BTreeMap<[usize; 2], Owned>>);
 
+impl Views {
+    pub fn is_full(&self) -> bool {
+        self.0.lock().len() >= MOST_KEPT
+    }
+}
+
+/// Whether a sub-buffer may be released while its parent is in use, by the versions of the device
+/// and of its driver. PoCL 7.1 crashes and 3.1 does not. Those between have not been tried.
+pub(super) fn may_release(device: &str, driver: &str) -> bool {
+    let major = driver.split('.').next().and_then(|major| major.parse::<u32>().ok());
+    !device.to_lowercase().contains("pocl") || major.is_some_and(|major| major <= 3)
+}
+
 /// A `cl_mem` that starts where a region does.
 pub(super) enum View {
     /// It lives as long as the region's memory.

@@ -2,6 +2,8 @@
 
 #[path = "../../../src/backend/opencl/callback.rs"]
 mod callback;
+#[path = "../../../src/backend/opencl/calls.rs"]
+mod calls;
 #[path = "../../../src/backend/opencl/gate.rs"]
 mod gate;
 #[path = "../../../src/backend/opencl/queue.rs"]

@@ -137,11 +137,18 @@ pub mod command {
         pub after: Option<Handle>,
         pub events: SmallVec<[Owned; 1]>,
         pub temporaries: Vec<Arc<Owned>>,
+        pub copied: usize,
     }
 
     impl Encoder {
         pub fn new<Gate>(_: &Context<Gate>, queue: &Owned) -> Self {
-            Self { queue: queue.raw(), after: None, events: SmallVec::new(), temporaries: vec![] }
+            Self {
+                queue: queue.raw(),
+                after: None,
+                events: SmallVec::new(),
+                temporaries: vec![],
+                copied: 0,
+            }
         }
 
         pub unsafe fn encode(&mut self, _: &mut Command) -> Result<()> {
