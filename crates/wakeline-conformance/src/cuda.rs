@@ -49,9 +49,14 @@ impl Word {
         }
     }
 
-    pub fn open(mut self) {
+    /// Lets the stream go on, and does not wait for that.
+    pub fn set(&mut self) {
         // SAFETY: the word is aligned, and only the device reads it meanwhile.
         unsafe { AtomicU32::from_ptr(self.memory.as_mut_ptr()) }.store(1, Release);
+    }
+
+    pub fn open(mut self) {
+        self.set();
         if self.passed.wait().is_ok() {
             drop(ManuallyDrop::into_inner(self.memory));
         }

@@ -147,6 +147,17 @@ impl Latch {
         }
     }
 
+    /// As [`open`](Self::open), but with no wait that needs the runtime's threads. A latch that is
+    /// given back is to be opened later, which frees its memory.
+    pub fn open_at_once(mut self) -> Option<Self> {
+        if let Self::Word(word) = &mut self {
+            word.set();
+            return Some(self);
+        }
+        self.open();
+        None
+    }
+
     pub fn open(self) {
         match self {
             Self::Word(word) => word.open(),

@@ -202,8 +202,11 @@ fn a_destructor_may_panic_or_queue_work(cx: &Context) -> Outcome {
 }
 
 fn slow_wakers_are_kept_off_the_drivers_thread(cx: &Context) -> Outcome {
-    const KERNELS: usize = 1000;
+    // Without them the reactor runs the wakers, and so follows no work while one is stuck.
+    cx.needs_notifications()?;
     let (device, stream, _) = blocking(cx)?;
+    // All must fit in the driver, as it is the reactor that wakes a backlog behind slow wakers.
+    let total = if matches!(device.info().backend, "cuda" | "hip") { 150 } else { 1000 };
     let (kernels, latch) = (Kernels::build(&device)?, Latch::hold_many(&stream)?);
     let (woken, in_the_way) = (Count::default(), Count::default());
     let (count, count_in_the_way) = (woken.adder(), in_the_way.adder());
@@ -219,8 +222,8 @@ fn slow_wakers_are_kept_off_the_drivers_thread(cx: &Context) -> Outcome {
         count();
     });
     let (mut events, mut rest) = (Vec::new(), None);
-    for number in 0..KERNELS {
-        if number == KERNELS / 10 {
+    for number in 0..total {
+        if number == 100 {
             rest = Some(Latch::hold_many(&stream)?);
         }
         kernels.nothing(&stream)?;
@@ -228,12 +231,13 @@ fn slow_wakers_are_kept_off_the_drivers_thread(cx: &Context) -> Outcome {
         assert!(poll(&mut event, &slow).is_pending());
         events.push(event);
     }
-    latch.open();
+    let first = latch.open_at_once();
     door.await_waiters(1);
-    rest.into_iter().for_each(Latch::open);
+    let rest = rest.and_then(Latch::open_at_once);
     eventually("the device finishes while a waker is stuck", || stream.pending_ops() == 0);
     door.open();
-    (1..=KERNELS).for_each(|next| eventually("the next waker is woken", || woken.get() >= next));
-    assert!(in_the_way.get() <= KERNELS / 20, "{} ran on the driver's thread", in_the_way.get());
+    first.into_iter().chain(rest).for_each(Latch::open);
+    (1..=total).for_each(|next| eventually("the next waker is woken", || woken.get() >= next));
+    assert!(in_the_way.get() <= 50, "{} ran on the driver's thread", in_the_way.get());
     Ok(events.into_iter().try_for_each(block_on)?)
 }
