@@ -204,9 +204,9 @@ fn a_destructor_may_panic_or_queue_work(cx: &Context) -> Outcome {
 fn slow_wakers_are_kept_off_the_drivers_thread(cx: &Context) -> Outcome {
     // Without them the reactor runs the wakers, and so follows no work while one is stuck.
     cx.needs_notifications()?;
-    let (device, stream, _) = blocking(cx)?;
-    // All must fit in the driver, as it is the reactor that wakes a backlog behind slow wakers.
-    let total = if matches!(device.info().backend, "cuda" | "hip") { 150 } else { 1000 };
+    let ((device, stream, rig), total) = (blocking(cx)?, 1000);
+    // Most wait in the backlog, as on a GPU, so the feeder has to go on too.
+    rig.depth.get_or_init(|| 200);
     let (kernels, latch) = (Kernels::build(&device)?, Latch::hold_many(&stream)?);
     let (woken, in_the_way) = (Count::default(), Count::default());
     let (count, count_in_the_way) = (woken.adder(), in_the_way.adder());
@@ -234,6 +234,7 @@ fn slow_wakers_are_kept_off_the_drivers_thread(cx: &Context) -> Outcome {
     let first = latch.open_at_once();
     door.await_waiters(1);
     let rest = rest.and_then(Latch::open_at_once);
+    eventually("the driver gets all while a waker is stuck", || rig.submissions.get() >= total);
     eventually("the device finishes while a waker is stuck", || stream.pending_ops() == 0);
     door.open();
     first.into_iter().chain(rest).for_each(Latch::open);

@@ -72,6 +72,8 @@ pub(super) struct Flight {
     pub to_notify: BTreeSet<u64>,
     /// The place in line of the entry that holds up the backlog, and what it waits for there.
     pub hold: Option<(Waiter, Until)>,
+    /// The last value at which the driver was asked to say that it has room again.
+    pub room_asked: u64,
 }
 
 pub(super) struct InFlight {

@@ -4,6 +4,8 @@
 use std::sync::Arc;
 use std::task::{Wake, Waker};
 
+use wakeline_core::Bell;
+
 use super::backlog::{Entry, Released};
 use super::core::{Core, Flight, InFlight};
 use super::op::{Action, Need, Op};
@@ -306,12 +308,32 @@ impl Core {
                     if let Some(waiter) = waiter {
                         let earlier = self.flight.lock().hold.replace((waiter, until));
                         drop(earlier);
+                        if matches!(need, Need::Order(_))
+                            && Arc::ptr_eq(&point.counter, &self.counter)
+                        {
+                            self.wake_for_room(point.value);
+                        }
                         note_hold(&self.counter, point, until);
                         return false;
                     }
                 }
             }
         }
+    }
+
+    /// Has the driver itself wake the backlog once it has passed `value`. The backlog's place among the
+    /// counter's waiters may be behind slow wakers, and the device would run dry meanwhile.
+    fn wake_for_room(&self, value: u64) {
+        // Only once, as a bell may ring before the counter can move.
+        if std::mem::replace(&mut self.flight.lock().room_asked, value) == value {
+            return;
+        }
+        let me = self.me.clone();
+        let bell = Bell::new(move |_| {
+            Role::Callback.during(|| me.upgrade().into_iter().for_each(Wake::wake))
+        });
+        // If the driver declines, the waiter is still there.
+        self.queue_for(value).inspect(|queue| _ = queue.notify(value, &bell));
     }
 
     fn is_elsewhere(&self, point: &Point) -> bool {
