@@ -114,6 +114,14 @@ impl Context {
         if rig.declined.is_set() { skip("the driver gives no notifications") } else { Ok(()) }
     }
 
+    /// Skips the case where the variables of a [`rerun`](Self::rerun) do not reach the driver.
+    pub fn needs_driver_variables(&self) -> Outcome {
+        match std::env::var_os("WINECONFIGDIR") {
+            Some(_) => skip("under Wine, the host's driver does not see a process's variables"),
+            None => Ok(()),
+        }
+    }
+
     /// Runs `step` of this case in another process with these variables, and gives its stderr.
     pub fn rerun(&self, step: &str, variables: &[(&str, &OsStr)]) -> Outcome<String> {
         let ended = child::run(&self.trial, Some(step), variables, watchdog() / 2);

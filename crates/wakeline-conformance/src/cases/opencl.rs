@@ -200,8 +200,8 @@ fn a_language_that_the_user_chose_is_kept(cx: &Context) -> Outcome {
         assert_eq!(language(&stream, "")?, 120);
         return Ok(());
     }
-    // Under Wine, the driver does not see the variables of a Windows process.
-    if cfg!(windows) || !device.info().driver.contains("PoCL") {
+    cx.needs_driver_variables()?;
+    if !device.info().driver.contains("PoCL") {
         return skip("the driver takes no options from POCL_EXTRA_BUILD_FLAGS");
     }
     cx.rerun("chosen", &[("POCL_EXTRA_BUILD_FLAGS", "-cl-std=CL1.2".as_ref())]).map(drop)

@@ -121,7 +121,8 @@ fn a_compiler_at_work_holds_up_no_launch(cx: &Context) -> Outcome {
     let began = Instant::now();
     hundred_jobs(&kernels, &stream)?;
     let (alone, mut longest) = (began.elapsed(), Duration::ZERO);
-    for (earlier, statements) in (1..).zip([1000, 4000, 16_000]) {
+    // SwiftShader is slow enough with the first, and would take many seconds over the second.
+    for (earlier, statements) in (1..).zip([250, 1000, 4000, 16_000]) {
         // No cache of the driver's has seen this source.
         let salt = std::process::id();
         let body: String =

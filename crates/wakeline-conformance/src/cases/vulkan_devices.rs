@@ -66,6 +66,7 @@ fn a_missing_driver_is_named(cx: &Context) -> Outcome {
         works(&Device::open("auto")?.stream()?);
         return Ok(());
     }
+    cx.needs_driver_variables()?;
     let (empty, names) = (tempfile::tempdir()?, ["VK_DRIVER_FILES", "VK_ICD_FILENAMES"]);
     let nowhere: &OsStr = &empty.path().join("none.json").into_os_string();
     cx.rerun("hidden", &names.map(|name| (name, nowhere))).map(drop)
