@@ -47,13 +47,17 @@ pub(super) fn create(context: &Context, flags: u64, bytes: usize) -> Result<Owne
 /// A buffer that has its memory. Most drivers allocate only at a buffer's first use, when a failure
 /// would be the stream's and the pool could no longer give way.
 fn on_device(context: &Context, bytes: usize) -> Result<Owned> {
-    if context.kind == DeviceKind::Cpu {
+    match context.kind {
+        DeviceKind::Gpu => {}
         // It is the same memory there, and comes at once.
-        return create(context, CL_MEM_ALLOC_HOST_PTR, bytes);
+        DeviceKind::Cpu => return create(context, CL_MEM_ALLOC_HOST_PTR, bytes),
+        // Oclgrind is such a device, and crashes if a worker runs a command beside a stream's.
+        _ => return create(context, 0, bytes),
     }
     static BYTE: u8 = 0;
     let (buffer, byte) = (create(context, 0, bytes)?, (&raw const BYTE).cast());
-    let queue = context.mapper.raw();
+    let mapper = context.mapper.lock();
+    let queue = mapper.raw();
     // SAFETY: the buffer has a byte, and the source is there for good.
     let write = unsafe {
         enqueue_write_buffer(queue, buffer.raw(), CL_NON_BLOCKING, 0, 1, byte, 0, ptr::null())
@@ -92,7 +96,8 @@ impl ClMemory {
         // A mapping is aligned only as far as the device's own types need.
         let bytes = bytes + SLICE_ALIGN;
         let buffer = create(&context, CL_MEM_ALLOC_HOST_PTR, bytes)?;
-        let (queue, flags) = (context.mapper.raw(), CL_MAP_READ | CL_MAP_WRITE);
+        let mapper = context.mapper.lock();
+        let (queue, flags) = (mapper.raw(), CL_MAP_READ | CL_MAP_WRITE);
         // SAFETY: the range is the whole of a live buffer.
         let map = unsafe {
             enqueue_map_buffer(
@@ -108,6 +113,7 @@ impl ClMemory {
             )
         };
         Owned::event(map.call("clEnqueueMapBuffer")?);
+        drop(mapper);
         Ok(Self { views, buffer, mapped, context })
     }
 }
@@ -133,7 +139,8 @@ impl Drop for ClMemory {
         if !self.mapped.is_null()
             && let Some(_busy) = Busy::try_enter()
         {
-            let queue = self.context.mapper.raw();
+            let mapper = self.context.mapper.lock();
+            let queue = mapper.raw();
             // SAFETY: this is the buffer's one mapping, and nothing uses it any more.
             let unmap = unsafe {
                 enqueue_unmap_mem_object(queue, self.buffer.raw(), self.mapped, 0, ptr::null())

@@ -30,8 +30,9 @@ use crate::{DeviceKind, RawDevice, Result, SLICE_ALIGN, Source};
 
 /// What every object of one device needs, and keeps alive.
 struct Context {
-    /// Maps pinned memory and gives a buffer its first use, so that these wait for no stream.
-    mapper: Owned,
+    /// Maps pinned memory and gives a buffer its first use, so that these wait for no stream. Only
+    /// workers use it, and one at a time: it runs in order anyway, and Oclgrind's queues have no lock.
+    mapper: Mutex<Owned>,
     context: Owned,
     device: cl_device_id,
     /// Sub-buffers start at multiples of this many bytes.
@@ -84,7 +85,7 @@ fn open(
     let align = (property::<u32>(device, CL_DEVICE_MEM_BASE_ADDR_ALIGN)? as usize / 8).max(1);
     let version = property::<String>(device, CL_DEVICE_VERSION)?;
     Ok(Arc::new(OpenCl(Arc::new(Context {
-        mapper: queue::create(&context, device)?,
+        mapper: Mutex::new(queue::create(&context, device)?),
         context,
         device,
         align,
@@ -133,7 +134,7 @@ impl Backend for OpenCl {
     }
 
     fn alloc_blocks(&self, place: Place, _: usize) -> bool {
-        place == Place::Host || self.0.kind != DeviceKind::Cpu
+        place == Place::Host || self.0.kind == DeviceKind::Gpu
     }
 
     fn fills(&self, _: &Region, pattern: &[u8]) -> bool {
