@@ -157,7 +157,10 @@ impl Device {
     /// How its waits have gone. All zeros in a forked child.
     pub fn stats(&self) -> Stats {
         let Ok(core) = self.0.get() else { return Stats::default() };
-        core.live_streams().iter().flat_map(|stream| &stream.counter.link).for_each(Link::book);
+        core.live_streams()
+            .iter()
+            .flat_map(|stream| stream.counter.link.as_deref())
+            .for_each(Link::book);
         core.pacer.stats()
     }
 

@@ -99,7 +99,8 @@ pub(crate) enum Owner {
 
 pub(crate) struct Counter {
     pub(super) waiters: Waiters<Error>,
-    pub link: Option<Link>,
+    /// Boxed, as it is several times the size of the rest, and most counters have none.
+    pub link: Option<Box<Link>>,
     pub owner: Owner,
     pub process: Process,
     /// Whether a search for a deadlock has ever come here.
@@ -129,7 +130,13 @@ pub(super) fn wake(wakers: impl IntoIterator<Item = Waker>) {
 impl Counter {
     pub fn new(owner: Owner, link: Option<Link>) -> Arc<Self> {
         let (process, searched) = (Process::current(), AtomicBool::new(false));
-        Arc::new(Self { waiters: Waiters::new(), link, owner, process, searched })
+        Arc::new(Self {
+            waiters: Waiters::new(),
+            link: link.map(Box::new),
+            owner,
+            process,
+            searched,
+        })
     }
 
     pub fn at(self: &Arc<Self>, value: u64) -> Point {

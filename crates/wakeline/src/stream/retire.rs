@@ -12,7 +12,7 @@ use super::feed::dependency;
 use super::op::Need;
 use crate::Priority;
 use crate::backend::Origin;
-use crate::reactor::{Counter, Link, Point, Source, Until};
+use crate::reactor::{Counter, Point, Source, Until};
 use crate::role::Role;
 use crate::unwind::contain;
 
@@ -181,7 +181,7 @@ impl Wake for Sweep {
 impl Drop for Core {
     fn drop(&mut self) {
         let (device, counter) = (self.device.clone(), self.counter.clone());
-        counter.link.iter().for_each(Link::book);
+        counter.link.iter().for_each(|link| link.book());
         device.core().streams.lock().remove(self.slot);
         let (queue, mut commands) =
             (self.queue.take(), std::mem::take(&mut self.flight.lock().commands));
