@@ -149,7 +149,9 @@ fn weighed_items_keep_within_the_bytes(cx: &Context) -> Outcome {
         peak.set(peak.get().max(others));
         async move {
             // As if it read its input, before the stream can know its size.
-            lane.stream().record_timed().await?;
+            for _ in 0..4 {
+                smol::future::yield_now().await;
+            }
             lane.stream().download(&lane.stream().upload(&vec![0u8; bytes])?).await?;
             held.set(held.get() - 2 * bytes);
             Ok::<_, Error>(bytes)
