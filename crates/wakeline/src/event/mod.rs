@@ -56,9 +56,10 @@ pub(crate) enum Extra {
 }
 
 impl Extra {
-    #[inline]
-    fn rest(&self) -> &[(Point, Hints)] {
-        if let Self::Then(all, next) = self { &all[*next..] } else { &[] }
+    /// `first`, and then the points that are to follow it.
+    fn points<'a>(&'a self, first: &'a Point) -> impl DoubleEndedIterator<Item = &'a Point> {
+        let rest = if let Self::Then(all, next) = self { &all[*next..] } else { &[] };
+        std::iter::once(first).chain(rest.iter().map(|(point, _)| point))
     }
 }
 
@@ -84,7 +85,7 @@ impl Event {
 
     /// The points that are yet to succeed, in the order in which they are waited for.
     pub(crate) fn points(&self) -> impl DoubleEndedIterator<Item = &Point> {
-        std::iter::once(&self.point).chain(self.extra.rest().iter().map(|(point, _)| point))
+        self.extra.points(&self.point)
     }
 
     pub(crate) fn failed(error: &Error) -> Self {
@@ -135,7 +136,7 @@ impl Event {
     /// The work has failed.
     pub fn is_complete(&self) -> Result<bool> {
         self.point.counter.process.check()?;
-        let first_in_doubt = self.points().find(|point| !point.has_succeeded());
+        let first_in_doubt = self.points().find(|point| point.query() != Some(true));
         first_in_doubt
             .map_or(Ok(true), |point| point.status(Until::Resolved).transpose().map(|_| false))
     }
@@ -258,13 +259,9 @@ impl Event {
         self.point.counter.process.check()?;
         let mut report = Report::default();
         while !self.ended {
-            let ((waiting, inside), rest) = (&mut *self.waiting, self.extra.rest());
-            let later = || rest.iter().map(|(point, _)| point.clone());
-            inside.check(
-                || later().chain([self.point.clone()]).collect(),
-                Until::Resolved,
-                cx.waker(),
-            )?;
+            let (waiting, inside) = &mut *self.waiting;
+            let points = || self.extra.points(&self.point).cloned().collect();
+            inside.check(points, Until::Resolved, cx.waker())?;
             report = ready!(waiting.poll(&self.point, &self.hints, cx.waker()));
             self.ended = !self.move_on();
         }
@@ -277,9 +274,10 @@ impl Event {
     #[inline]
     fn move_on(&mut self) -> bool {
         let Extra::Then(all, next) = &mut self.extra else { return false };
-        while let Some((point, hints)) = all.get(*next).filter(|_| self.point.has_succeeded()) {
+        while let Some((point, hints)) = all.get(*next).filter(|_| self.point.query() == Some(true))
+        {
             *next += 1;
-            if !point.has_succeeded() {
+            if point.query() != Some(true) {
                 (self.point, self.hints.total, self.hints.marks) =
                     (point.clone(), hints.total, hints.marks);
                 return true;

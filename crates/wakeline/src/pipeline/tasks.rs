@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Wake, Waker};
 
-use crate::reactor::{Haste, Point, Until};
+use crate::reactor::{Haste, Point};
 use crate::sync::{AtomicBool, Mutex};
 
 /// Names a running item. It is used again once that has ended.
@@ -120,7 +120,7 @@ impl Tasks {
     pub fn glance(&mut self) -> Option<(Key, Haste)> {
         let key = self.oldest_put_off()?;
         let point = self.tasks[key].point.as_ref()?;
-        if point.has_succeeded() || point.outcome(Until::Resolved).is_some() {
+        if point.query().is_some() {
             return Some((key, Haste::PutOff));
         }
         self.glances += 1;

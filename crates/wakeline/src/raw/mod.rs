@@ -243,8 +243,7 @@ impl Raw {
     /// use std::ffi::c_void;
     /// use wakeline::{Raw, RawStream};
     ///
-    /// # fn sgemm(queue: *mut c_void) -> *mut c_void { unimplemented!() }
-    /// fn multiply(raw: &Raw) -> wakeline::Result<()> {
+    /// fn multiply(raw: &Raw, sgemm: fn(queue: *mut c_void) -> *mut c_void) -> wakeline::Result<()> {
     ///     let RawStream::OpenCl { queue, .. } = raw.stream else { unreachable!() };
     ///     // SAFETY: the library gives its command's event to its caller.
     ///     unsafe { raw.adopt_event(sgemm(queue)) };

@@ -239,12 +239,12 @@ impl Point {
         self.counter.status(self.value, until)
     }
 
-    /// Whether it has succeeded, with a query if that is not yet known.
-    pub fn has_succeeded(&self) -> bool {
-        if self.outcome(Until::Resolved).is_none() {
+    /// Whether it has resolved, and if so whether it went well. Asks the driver if that is not yet known.
+    pub fn query(&self) -> Option<bool> {
+        self.outcome(Until::Resolved).or_else(|| {
             self.counter.refresh();
-        }
-        self.outcome(Until::Resolved) == Some(true)
+            self.outcome(Until::Resolved)
+        })
     }
 
     /// Learns the outcome of a point that the device has passed, and of all that it hangs on.

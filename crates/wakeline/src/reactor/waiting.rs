@@ -75,7 +75,7 @@ impl Waiting {
                 let haste = if self.machine.is_none() { Haste::of(waker) } else { Haste::Plan };
                 // A timeout around this wait takes `Pending` to mean that the work is unfinished.
                 if matches!(haste, Haste::PutOff | Haste::Park) {
-                    point.has_succeeded();
+                    point.query();
                 }
                 if matches!(haste, Haste::PutOff | Haste::Fresh)
                     && point.outcome(Resolved).is_none()
