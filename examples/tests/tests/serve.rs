@@ -1,13 +1,17 @@
+//! The `serve` example, with real clients on loopback.
+
 use std::io::{BufRead, BufReader, Cursor, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use clap::Parser;
+use edges::{filter, picture};
 use image::{GrayImage, ImageFormat, Luma};
+use serve::{Options, routes, runtime};
+use tokio::net::TcpListener;
 use ureq::SendBody;
-use wakeline::block_on;
-
-use super::*;
+use wakeline::{Device, block_on};
 
 struct Server {
     address: SocketAddr,
@@ -21,7 +25,7 @@ impl Server {
         let runtime = runtime().unwrap();
         let listener = runtime.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).unwrap();
         let address = listener.local_addr().unwrap();
-        let routes = runtime.block_on(service::routes(device, limits)).unwrap();
+        let routes = runtime.block_on(routes(device, limits)).unwrap();
         runtime.spawn(axum::serve(listener, routes).into_future());
         let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
         let client = config.timeout_global(Some(Duration::from_secs(60))).build().into();

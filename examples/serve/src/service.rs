@@ -8,6 +8,7 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use edges::picture;
 use image::{GrayImage, ImageDecoder, ImageError};
 use serde_json::json;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
@@ -15,8 +16,8 @@ use wakeline::{Device, ErrorKind};
 
 use crate::body::Unread;
 use crate::engine::Engine;
-use crate::picture;
 
+/// The flags that limit what a client may ask.
 #[derive(Clone, Copy, clap::Args)]
 pub struct Limits {
     /// A longer body gets 413
@@ -47,6 +48,7 @@ struct Service {
     slots: Arc<Semaphore>,
 }
 
+/// `POST /edges` and `GET /stats`, served by `device`.
 pub async fn routes(device: &Device, limits: Limits) -> wakeline::Result<Router> {
     let slots = Arc::new(Semaphore::new(limits.max_requests.into()));
     let service =

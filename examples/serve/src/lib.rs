@@ -2,30 +2,22 @@
 
 mod body;
 mod engine;
-#[path = "../edges/filter.rs"]
-mod filter;
-#[allow(dead_code, reason = "a service reads no files")]
-#[path = "../edges/picture.rs"]
-mod picture;
 mod service;
-#[cfg(test)]
-mod tests;
 
 use std::io::{self, Write};
 use std::net::Ipv4Addr;
-use std::process::ExitCode;
 
 use anyhow::anyhow;
 use axum::serve::ListenerExt;
 use clap::Parser;
-use service::Limits;
+pub use service::{Limits, routes};
 use tokio::net::TcpListener;
 use wakeline::{Device, WaitPlan};
 
 /// POST a PNG or JPEG to /edges for its edges as a PNG. GET /stats for how the waits have gone.
 #[derive(Parser)]
 #[command(name = "serve")]
-struct Options {
+pub struct Options {
     /// The port on 127.0.0.1, where 0 takes any that is free
     #[arg(long, value_name = "N", default_value = "3000")]
     port: u16,
@@ -35,22 +27,18 @@ struct Options {
     /// auto, spin, block or a tuned plan [default: WAKELINE_WAIT, or else auto]
     #[arg(long, value_name = "PLAN")]
     wait: Option<WaitPlan>,
+    /// What the service refuses.
     #[command(flatten)]
-    limits: Limits,
+    pub limits: Limits,
 }
 
-fn main() -> ExitCode {
-    let Err(error) = run(Options::parse()) else { return ExitCode::SUCCESS };
-    eprintln!("serve: {error}");
-    ExitCode::FAILURE
-}
-
-fn run(Options { port, device, wait, limits }: Options) -> anyhow::Result<()> {
+/// Serves until the process is ended.
+pub fn run(Options { port, device, wait, limits }: Options) -> anyhow::Result<()> {
     let device = wait.into_iter().fold(Device::builder(device), |it, plan| it.wait(plan)).open()?;
     runtime()?.block_on(async {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
         let listener = listener.map_err(|why| anyhow!("cannot listen on port {port}: {why}"))?;
-        let routes = service::routes(&device, limits).await?;
+        let routes = routes(&device, limits).await?;
         let (address, info, plan) = (listener.local_addr()?, device.info(), device.wait_plan());
         // It serves on if nobody reads this.
         _ = writeln!(io::stdout(), "listening on http://{address}");
@@ -59,8 +47,9 @@ fn run(Options { port, device, wait, limits }: Options) -> anyhow::Result<()> {
     })
 }
 
-/// Only the codecs use its blocking threads, and more of those than cores would only take memory.
-fn runtime() -> io::Result<tokio::runtime::Runtime> {
+/// The runtime that serves. Only the codecs use its blocking threads, and more of those than cores
+/// would only take memory.
+pub fn runtime() -> io::Result<tokio::runtime::Runtime> {
     let cores = std::thread::available_parallelism()?.get();
     tokio::runtime::Builder::new_multi_thread().max_blocking_threads(cores).enable_all().build()
 }

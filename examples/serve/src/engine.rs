@@ -1,11 +1,11 @@
 //! One pipeline that all requests share.
 
+use edges::filter::Filter;
 use futures::StreamExt;
 use image::GrayImage;
 use tokio::sync::oneshot;
 use wakeline::{Device, Error, ErrorKind, Pipeline, Result};
 
-use crate::filter::Filter;
 use crate::service::Slot;
 
 const LANES: usize = 4;

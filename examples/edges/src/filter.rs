@@ -6,6 +6,7 @@ use wakeline::{CpuArgs, CpuBlock, Device, Grid, Kernel, Result, Source, Stream};
 /// The WGSL fixes this size too. It shrinks for a device that allows less.
 const BLOCK: [u32; 2] = [64, 4];
 
+/// The two kernels, built for one device.
 pub struct Filter {
     blur: Kernel,
     sobel: Kernel,
@@ -13,6 +14,7 @@ pub struct Filter {
 }
 
 impl Filter {
+    /// Builds the kernels in the language that the device speaks.
     pub async fn build(device: &Device) -> Result<Self> {
         let source = Source::new()
             .cuda(include_str!("edges.cu"))
@@ -35,6 +37,7 @@ impl Filter {
         Ok(Self { blur, sobel, block })
     }
 
+    /// Uploads the image, runs both kernels and downloads the edges.
     pub async fn apply(&self, stream: &Stream, image: &GrayImage) -> Result<GrayImage> {
         let (width, height) = image.dimensions();
         let [across, down] = self.block;
@@ -51,7 +54,8 @@ impl Filter {
     }
 }
 
-/// Loses rows before it loses width, as a row's pixels lie side by side in memory.
+/// The shape of a block of at most `threads`. It loses rows before it loses width, as a row's
+/// pixels lie side by side in memory.
 pub fn block_within(threads: usize) -> [u32; 2] {
     let threads = threads.clamp(1, (BLOCK[0] * BLOCK[1]) as usize) as u32;
     let across = threads.min(BLOCK[0]);

@@ -1,8 +1,13 @@
+//! The `edges` example.
+
 use std::ffi::OsStr;
+use std::path::Path;
 
+use clap::Parser;
+use edges::filter::{self, Filter};
+use edges::{Options, picture, run};
 use image::{GrayImage, ImageEncoder, Luma, RgbImage};
-
-use super::*;
+use wakeline::Device;
 
 /// The definition, as a plain loop that shares nothing with the kernels.
 fn reference(image: &GrayImage) -> GrayImage {

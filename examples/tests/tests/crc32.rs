@@ -1,6 +1,10 @@
-use std::ffi::OsStr;
+//! The `crc32` example.
 
-use super::*;
+use std::ffi::OsStr;
+use std::io::{self, Read};
+
+use clap::Parser;
+use crc32::{CHUNK, Crc, HOST_BUFFERS, Options, line, run};
 
 fn noise(len: usize) -> Vec<u8> {
     (0..len as u64).map(|at| (at.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 43) as u8).collect()

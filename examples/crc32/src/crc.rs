@@ -28,11 +28,11 @@ pub struct Crc(pub u32);
 
 impl Crc {
     /// Appends `count` words that fold to `folded`.
-    pub fn append_words(&mut self, folded: u32, count: usize) {
+    pub(crate) fn append_words(&mut self, folded: u32, count: usize) {
         self.0 = !(multiply(!self.0, shift(4 * count)) ^ multiply(folded, shift(4)));
     }
 
-    pub fn append_byte(&mut self, byte: u8) {
+    pub(crate) fn append_byte(&mut self, byte: u8) {
         self.0 = !multiply(!self.0 ^ u32::from(byte), shift(1));
     }
 }

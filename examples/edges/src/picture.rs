@@ -36,6 +36,7 @@ fn jpeg_is_whole(mut rest: &[u8]) -> bool {
     }
 }
 
+/// Decodes the pixels of a file that [`open`] accepted, upright and in grey.
 pub fn decode(mut decoder: impl ImageDecoder) -> ImageResult<GrayImage> {
     // A small file can claim a huge size.
     image::Limits::default().reserve(decoder.total_bytes())?;
@@ -45,6 +46,7 @@ pub fn decode(mut decoder: impl ImageDecoder) -> ImageResult<GrayImage> {
     Ok(image.into_luma8())
 }
 
+/// Encodes the image as a PNG file.
 pub fn png(image: &GrayImage) -> ImageResult<Vec<u8>> {
     let mut bytes = Cursor::new(Vec::new());
     image.write_to(&mut bytes, ImageFormat::Png).map(|()| bytes.into_inner())

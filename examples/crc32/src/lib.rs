@@ -3,16 +3,14 @@
 mod crc;
 mod fold;
 mod input;
-#[cfg(test)]
-mod tests;
 
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use clap::Parser;
-use crc::Crc;
-use fold::{CHUNK, Folder, Scratch};
+pub use crc::Crc;
+pub use fold::CHUNK;
+use fold::{Folder, Scratch};
 use futures::TryStreamExt;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use input::Chunk;
@@ -20,12 +18,12 @@ use wakeline::{Device, HostBuffer, Lane, Pipeline};
 
 const LANES: usize = 3;
 /// One for each lane, one to read into, and one that waits between the two.
-const HOST_BUFFERS: usize = LANES + 2;
+pub const HOST_BUFFERS: usize = LANES + 2;
 
 /// Prints the CRC-32 of each file, as zlib computes it.
 #[derive(Parser)]
 #[command(name = "crc32")]
-struct Options {
+pub struct Options {
     /// Files to read, where - is standard input
     #[arg(value_name = "FILE", default_value = "-")]
     files: Vec<PathBuf>,
@@ -42,23 +40,8 @@ struct Folded {
     end: Option<io::Result<()>>,
 }
 
-fn main() -> ExitCode {
-    let (out, err) = (&mut io::stdout(), &mut io::stderr());
-    match wakeline::block_on(run(Options::parse(), io::stdin(), out, err)) {
-        Ok(true) => return ExitCode::SUCCESS,
-        Ok(false) => {}
-        Err(error) if error.downcast_ref().is_some_and(is_hang_up) => {}
-        Err(error) => eprintln!("crc32: {error}"),
-    }
-    ExitCode::FAILURE
-}
-
-fn is_hang_up(error: &io::Error) -> bool {
-    error.kind() == io::ErrorKind::BrokenPipe
-}
-
-/// Says whether every file could be read.
-async fn run(
+/// Prints a line for each file, and says whether every file could be read.
+pub async fn run(
     options: Options,
     stdin: impl Read + Send + 'static,
     out: &mut impl Write,
@@ -122,8 +105,9 @@ async fn fold_chunk(
     Ok((Folded { sum, words, tail, end }, host))
 }
 
-/// A name with a line break in it is escaped as `sha256sum` does, so that each file has one line.
-fn line(Crc(crc): Crc, path: &Path) -> Vec<u8> {
+/// The line to print for a file. A name with a line break in it is escaped as `sha256sum` does, so
+/// that each file has one line.
+pub fn line(Crc(crc): Crc, path: &Path) -> Vec<u8> {
     let name = path.as_os_str().as_encoded_bytes();
     if name.contains(&b'\n') {
         let name = path.to_string_lossy().replace('\\', "\\\\").replace('\n', "\\n");

@@ -1,14 +1,10 @@
 //! Finds the edges in a picture, on any device.
 
-mod filter;
-mod picture;
-#[cfg(test)]
-mod tests;
+pub mod filter;
+pub mod picture;
 
-use std::io::{self, Write};
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 use std::time::Instant;
 
 use anyhow::{anyhow, ensure};
@@ -19,7 +15,7 @@ use wakeline::Device;
 /// Finds the edges in a picture: a 3×3 blur, then Sobel.
 #[derive(Parser)]
 #[command(name = "edges")]
-struct Options {
+pub struct Options {
     /// A PNG or JPEG. Without one, a test card is drawn.
     input: Option<PathBuf>,
     /// Where to write the PNG [default: edges.png]
@@ -33,16 +29,8 @@ struct Options {
     repeat: NonZeroU32,
 }
 
-fn main() -> ExitCode {
-    let print = |summary| Ok(write!(io::stdout(), "{summary}")?);
-    let Err(error) = wakeline::block_on(run(Options::parse())).and_then(print) else {
-        return ExitCode::SUCCESS;
-    };
-    eprintln!("edges: {error}");
-    ExitCode::FAILURE
-}
-
-async fn run(options: Options) -> anyhow::Result<String> {
+/// Writes the PNG, and returns a summary to print.
+pub async fn run(options: Options) -> anyhow::Result<String> {
     let out = options.out.as_deref().unwrap_or(Path::new("edges.png"));
     let image = match &options.input {
         None => picture::test_card(),
