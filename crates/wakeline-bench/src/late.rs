@@ -3,10 +3,10 @@
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use wakeline::backend::{
-    Backend, Command, Fence, Kernel, KernelInfo, Memory, Origin, Place, Queue, Region,
+use wakeline::{Bell, DeviceBuilder, Error, Line, Port, Progress, RawDevice, Result};
+use wakeline_hal::{
+    Backend, Code, Command, Fence, KernelInfo, Memory, NativeKernel, Origin, Place, Queue,
 };
-use wakeline::{Bell, DeviceBuilder, Error, Line, Port, Progress, RawDevice, Result, Source};
 use wakeline_meter::spawn_as_device;
 
 const DELAY: Duration = Duration::from_millis(1);
@@ -50,12 +50,12 @@ impl Backend for Late<Arc<dyn Backend>> {
         self.inner.alloc_blocks(place, bytes)
     }
 
-    fn build(&self, source: &Source) -> Result<Vec<(KernelInfo, Box<dyn Kernel>)>> {
+    fn build(&self, source: &Code) -> Result<Vec<(KernelInfo, Box<dyn NativeKernel>)>> {
         self.inner.build(source)
     }
 
-    fn fills(&self, to: &Region, pattern: &[u8]) -> bool {
-        self.inner.fills(to, pattern)
+    fn fills(&self, pattern: &[u8]) -> bool {
+        self.inner.fills(pattern)
     }
 
     fn bind(&self, work: &mut dyn FnMut()) {

@@ -5,8 +5,8 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::{Arc, mpsc};
 
-use wakeline::backend::cuda::sys::{Address, Bound, Driver, Scope, Stream};
 use wakeline::{Device, ErrorKind, Event, HostBuffer, Raw, RawStream, Result, block_on};
+use wakeline_hal::cuda::sys::{Address, Bound, Driver, Scope, Stream};
 
 use crate::context::{Outcome, skip};
 

@@ -70,53 +70,33 @@
     clippy::missing_panics_doc
 )]
 
-#[doc(hidden)]
-#[allow(
-    missing_debug_implementations,
-    clippy::exhaustive_enums,
-    clippy::exhaustive_structs,
-    reason = "it is no part of the stable API"
-)]
-pub mod backend;
-mod block_on;
-mod buffer;
-mod deferred;
-mod device;
-mod error;
-mod event;
-pub mod executor;
-mod fork;
-mod kernel;
-mod memory;
+// Each of these uses only those below it.
 mod pipeline;
-mod raw;
-mod reactor;
-mod role;
-mod stream;
-mod sync;
-mod unwind;
-mod workers;
 
-pub use backend::cpu::{CpuArgs, CpuBlock};
-pub use block_on::block_on;
-pub use buffer::{Buffer, Element, HostBuffer, Rect, SLICE_ALIGN, Slice, SliceMut};
-pub use bytemuck::{Pod, Zeroable};
-pub use device::{
-    BackendInfo, Device, DeviceBuilder, DeviceInfo, DeviceKind, Runner, Threading, backends,
-    devices,
+mod api;
+
+mod engine;
+
+mod reactor;
+
+pub use api::executor::{self, executor};
+pub use api::{
+    Arg, ArgList, Args, BackendInfo, Buffer, Device, DeviceBuilder, Download, Element, Event,
+    HostBuffer, Kernel, MemoryUsage, Program, Rect, Runner, Semaphore, Slice, SliceMut, Source,
+    Stream, Threading, Timeline, Transfer, Value, Watch, backends, block_on, devices,
 };
-pub use error::{Error, ErrorKind, Result};
-pub use event::{Event, Timeline, Watch};
-pub use executor::executor;
-pub use kernel::{Arg, ArgList, Args, Dims, Grid, Kernel, Program, Source, Value};
-pub use memory::MemoryUsage;
+pub use bytemuck::{Pod, Zeroable};
+pub use engine::{Dims, Grid};
 pub use pipeline::{Lane, Pipeline, Receiver, Sender, Worker, Workers};
-pub use raw::{Raw, RawBuffer, RawDevice, RawStream, Semaphore, VulkanFeatures, VulkanHandles};
 pub use reactor::{Host, Stats};
-pub use stream::{Download, Priority, Stream, Transfer};
 pub use wakeline_core::{
     Bell, Ending, Line, LineError, ParkCounts, ParkReason, PlanError, Port, Predict, Progress,
     Report, Time, WaitPlan,
+};
+#[doc(inline)]
+pub use wakeline_hal::{
+    CpuArgs, CpuBlock, DeviceInfo, DeviceKind, Error, ErrorKind, Priority, Raw, RawBuffer,
+    RawDevice, RawStream, Result, SLICE_ALIGN, VulkanFeatures, VulkanHandles,
 };
 
 /// Compiles and runs the README's program.

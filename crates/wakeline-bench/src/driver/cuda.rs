@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, Ordering::*};
 
 use anyhow::{Context, Result};
-use wakeline::backend::cuda::function;
-use wakeline::backend::cuda::sys::{self, Address, Scope, fetch};
+use wakeline_hal::cuda::function;
+use wakeline_hal::cuda::sys::{self, Address, Scope, fetch};
 
 use super::{Callback, Driver, Release, Ticket, borrow};
 use crate::clock::Clock;
@@ -68,7 +68,7 @@ impl Cuda {
     pub fn new(lab: &Arc<Lab>) -> Result<Self> {
         let (stream, stamps) = Stream::of(lab)?;
         let (driver, api) = (stream.driver(), stream.scope.api());
-        let kernels = lab.kernels.iter().map(function).collect::<Option<_>>();
+        let kernels = lab.kernels.iter().map(|it| function(it.compiled())).collect::<Option<_>>();
         // SAFETY: the calls only write their handles. The word is mapped, aligned and never freed.
         unsafe {
             let untimed = api.pick(sys::EVENT_UNTIMED.flag(api), 0);

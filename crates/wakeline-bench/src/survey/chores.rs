@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde_json::json;
-use wakeline::backend::cuda::sys::{self, Address, Api, Scope, fetch};
-use wakeline::backend::{Backend, Place};
+use wakeline_hal::cuda::sys::{self, Address, Api, Scope, fetch};
+use wakeline_hal::{Backend, Place};
 
 use super::{Bare, Teller, join, opening, spawn, time};
 use crate::workload::empty;
@@ -41,7 +41,7 @@ fn through_the_backend(backend: &Arc<dyn Backend>) -> Vec<Chore> {
         Arc::new(move || Ok(dropping(backend.alloc(place, BYTES)?)))
     };
     let builder = backend.clone();
-    let build = Arc::new(move || Ok(dropping(builder.build(&opening::nothing())?)));
+    let build = Arc::new(move || Ok(dropping(builder.build(&opening::nothing().into_code()?)?)));
     vec![
         (DEVICE_MEMORY, memory(Place::Device)),
         (HOST_MEMORY, memory(Place::Host)),

@@ -17,8 +17,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use serde_json::{Value, json};
-use wakeline::backend::Backend;
 use wakeline::{Device, DeviceBuilder, DeviceInfo};
+use wakeline_hal::Backend;
 
 use crate::clock::Clock;
 use crate::driver::{self, Driver, Ticket};

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use wakeline::backend::{Origin, Place};
 use wakeline::{Device, Priority, Source, WaitPlan, block_on};
+use wakeline_hal::{Origin, Place};
 
 use super::{News, Teller, time, with_backend};
 

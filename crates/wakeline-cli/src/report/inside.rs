@@ -105,7 +105,7 @@ fn run(request: &Request) -> crate::Result<()> {
     let survey = match request.part {
         Kind::List => {
             note(Entry::Doing("loading the driver and listing its devices".into()));
-            match wakeline::backend::list(&request.subject) {
+            match wakeline_hal::list(&request.subject) {
                 Ok(all) => found(json!({ "devices": Vec::from_iter(all.iter().map(describe)) })),
                 Err(why) => note(Entry::Skipped(why.to_string())),
             }

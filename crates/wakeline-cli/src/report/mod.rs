@@ -23,7 +23,7 @@ pub use inside::{Request, serve};
 use record::{Kind, Part, State};
 use runner::Runner;
 use serde_json::Value;
-use wakeline::backend::NAMES;
+use wakeline_hal::NAMES;
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -2,8 +2,8 @@
 
 use std::sync::{Mutex, mpsc};
 
-use wakeline::backend::cuda::sys::Address;
 use wakeline::{Raw, RawStream, Threading};
+use wakeline_hal::cuda::sys::Address;
 
 use super::prelude::*;
 

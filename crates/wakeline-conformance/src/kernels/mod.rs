@@ -1,10 +1,10 @@
 //! The suite's kernels in every form. A new back end adds its form to each source here.
 
-use wakeline::backend::cuda::sys::{Api, find_compiler};
 use wakeline::{
     Args, CpuArgs, CpuBlock, Device, Grid, Kernel, Program, Result, Slice, SliceMut, Source,
     Stream, block_on,
 };
+use wakeline_hal::cuda::sys::{Api, find_compiler};
 
 use crate::context::{Outcome, skip};
 

@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
 pub use plot::{Fault, Plot};
-use wakeline::backend::{Backend, Kernel, KernelInfo, Memory, Origin, Place, Queue, Region};
-use wakeline::{DeviceBuilder, Error, ErrorKind, RawDevice, Result, Source};
+use wakeline::{DeviceBuilder, Error, ErrorKind, RawDevice, Result};
+use wakeline_hal::{Backend, Code, KernelInfo, Memory, NativeKernel, Origin, Place, Queue};
 
 use crate::context::{Outcome, Stop};
 use crate::gate::Door;
@@ -193,7 +193,7 @@ impl Backend for Rigged<Arc<dyn Backend>> {
         self.rig.allocs_block.is_set() || self.inner.alloc_blocks(place, bytes)
     }
 
-    fn build(&self, source: &Source) -> Result<Vec<(KernelInfo, Box<dyn Kernel>)>> {
+    fn build(&self, source: &Code) -> Result<Vec<(KernelInfo, Box<dyn NativeKernel>)>> {
         enter("a build");
         self.rig.builds.pass();
         self.rig.builds_begun.add();
@@ -202,8 +202,8 @@ impl Backend for Rigged<Arc<dyn Backend>> {
         built
     }
 
-    fn fills(&self, to: &Region, pattern: &[u8]) -> bool {
-        self.inner.fills(to, pattern)
+    fn fills(&self, pattern: &[u8]) -> bool {
+        self.inner.fills(pattern)
     }
 
     fn reaches(&self, other: RawDevice) -> bool {

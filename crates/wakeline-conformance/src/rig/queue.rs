@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
-use wakeline::backend::{Command, Fence, Queue};
 use wakeline::{Error, ErrorKind, Result};
 use wakeline_core::{Bell, Line, Port, Progress};
+use wakeline_hal::{Command, Fence, Queue};
 
 use super::{Fault, Live, Plot, RINGING, enter, error};
 

@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 
 use super::tasks::Alarm;
-use crate::sync::Mutex;
 use crate::{Device, Stream};
+use wakeline_hal::support::sync::Mutex;
 
 /// A stream and your state, lent to one item of a [`Pipeline`](crate::Pipeline).
 ///

@@ -7,8 +7,8 @@ use super::depth::Share;
 use super::lane::{Home, Lane};
 use super::making::{Maker, Making, Vacancies};
 use super::tasks::{Alarm, Key};
-use crate::unwind::contain;
 use crate::{Device, Error, ErrorKind, Result, Stream};
+use wakeline_hal::support::unwind::contain;
 
 /// Each device tries a lane that it has given up again, once in this many items.
 const RETRY_EVERY: u64 = 256;
@@ -145,7 +145,7 @@ impl<S> Lanes<S> {
         self.retry();
         let given_up =
             self.sites.iter().filter(|site| site.works()).find_map(|site| site.failure.clone());
-        let lost = || self.sites.iter().find_map(|site| site.device.usable().err());
+        let lost = || self.sites.iter().find_map(|site| site.device.0.usable().err());
         let none = || Error::new(ErrorKind::NoDevice, "the pipeline was given no device");
         Poll::Ready(Err(given_up.or_else(lost).unwrap_or_else(none)))
     }
@@ -287,7 +287,7 @@ impl<S> Seat<S> {
 
 impl<S> Site<S> {
     fn works(&self) -> bool {
-        self.device.usable().is_ok()
+        self.device.0.usable().is_ok()
     }
 
     fn may_make(&self, share: Share) -> bool {

@@ -6,8 +6,8 @@ use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
 
 use super::Lane;
-use crate::unwind::{catch, contain};
 use crate::{Device, Error, Event, Result, Stream};
+use wakeline_hal::support::unwind::{catch, contain};
 
 const MAKING: &str = "making a lane's state";
 /// After this many failures in a row, a device is asked for no further lanes.

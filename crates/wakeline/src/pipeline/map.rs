@@ -13,10 +13,11 @@ use super::item::{Item, Loan, Stage};
 use super::lanes::Lanes;
 use super::tasks::{Key, Tasks};
 use super::{Lane, Pipeline};
-use crate::backend::burst::Burst;
-use crate::reactor::{Haste, now};
-use crate::unwind::{catch, contain};
+use crate::reactor::Haste;
 use crate::{Error, Result};
+use wakeline_hal::burst::Burst;
+use wakeline_hal::support::now;
+use wakeline_hal::support::unwind::{catch, contain};
 
 /// One poll starts at most this many items, and then lets other tasks run.
 const MOST_STARTS: usize = 64;

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering;
 use std::task::{Context, Wake, Waker};
 
 use crate::reactor::{Haste, Point};
-use crate::sync::{AtomicBool, Mutex};
+use wakeline_hal::support::sync::{AtomicBool, Mutex};
 
 /// Names a running item. It is used again once that has ended.
 pub(super) type Key = usize;

@@ -9,9 +9,9 @@ use std::task::Poll;
 use std::thread;
 
 use super::{Receiver, Sender};
-use crate::unwind::{catch, contain};
-use crate::workers::refused;
 use crate::{Device, Error, Result, Stream, block_on};
+use wakeline_hal::support::threads::refused;
+use wakeline_hal::support::unwind::{catch, contain};
 
 const MOST_THREADS: usize = 4096;
 const DEFAULT_CAPACITY: usize = 64;

@@ -17,14 +17,14 @@ use super::pace::{Anchor, Pacer};
 use super::timers::Timers;
 use super::visit::Visits;
 use super::waiters::{Key, Until, Waiters};
-use crate::fork::{Local, Process};
-use crate::role::{Role, Stall, may_call_driver};
-use crate::sync::{Mutex, thread};
-use crate::unwind::contain;
-use crate::{Error, Result};
+use wakeline_hal::support::fork::{Local, Process};
+use wakeline_hal::support::role::{Role, Stall, may_call_driver};
+use wakeline_hal::support::sync::{Mutex, thread};
+use wakeline_hal::support::unwind::contain;
+use wakeline_hal::{Error, Result};
 
 /// The queue that a counter follows. Nothing here is called on a driver's callback thread.
-pub(crate) trait Source: Any + Send + Sync {
+pub(crate) trait Followed: Any + Send + Sync {
     /// Queries the queue, and publishes to `counter` what it has done up to `limit`. If the
     /// outcome of some of that hangs on a point of another counter, stops there and gives it.
     fn settle(&self, counter: &Counter, limit: u64) -> Option<Point>;
@@ -50,9 +50,9 @@ pub(crate) trait Source: Any + Send + Sync {
 /// What a counter that follows a device has, and one that the host signals has not.
 pub(crate) struct Link {
     /// Weak, so that an old event keeps no thread. A source stays while it has work.
-    pub source: Weak<dyn Source>,
+    pub source: Weak<dyn Followed>,
     /// A source that nothing else keeps, as we do not know when its work ends.
-    pub kept: Option<Arc<dyn Source>>,
+    pub kept: Option<Arc<dyn Followed>>,
     pub pacer: Arc<Pacer>,
     /// Only a stream has marks.
     pub marker: Option<Marker>,
@@ -64,7 +64,7 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    pub fn new(source: Weak<dyn Source>, pacer: Arc<Pacer>, reactor: &Reactor) -> Self {
+    pub fn new(source: Weak<dyn Followed>, pacer: Arc<Pacer>, reactor: &Reactor) -> Self {
         let (timers, sleeps) = (reactor.timers.clone(), reactor.sleeps.clone());
         let (anchor, visits) = Default::default();
         Self { source, kept: None, pacer, marker: None, timers, sleeps, anchor, visits }
@@ -143,7 +143,7 @@ impl Counter {
         Point { counter: self.clone(), value }
     }
 
-    pub fn source(&self) -> Option<Arc<dyn Source>> {
+    pub fn source(&self) -> Option<Arc<dyn Followed>> {
         self.link.as_ref()?.source.upgrade()
     }
 
@@ -177,7 +177,8 @@ impl Counter {
 
     /// Publishes that all up to `value` has retired.
     pub fn advance(&self, value: u64) {
-        // The waiters of a linked counter are attended, so they can be left.
+        // A device's counter always has a notification or a reactor visit due, which wakes its waiters,
+        // so this thread need not.
         let leave = self.link.is_some() && Role::current() == Role::Runtime;
         wake(self.waiters.advance(value, if leave { 0 } else { usize::MAX }));
     }
@@ -195,7 +196,7 @@ impl Counter {
     }
 
     #[inline]
-    pub(super) fn refresh_from(&self, source: &dyn Source) {
+    pub(super) fn refresh_from(&self, source: &dyn Followed) {
         while let Some(point) = source.settle(self, u64::MAX) {
             if !point.settle() {
                 return;

@@ -13,9 +13,9 @@ use std::task::Waker;
 
 use super::counter::{Counter, Owner, Point, wake};
 use super::waiters::Until;
-use crate::role::Stall;
-use crate::unwind::contain;
-use crate::{Error, ErrorKind, Result};
+use wakeline_hal::support::role::Stall;
+use wakeline_hal::support::unwind::contain;
+use wakeline_hal::{Error, ErrorKind, Result};
 
 /// The id of the closure's stream or device, and a number to tell its waits apart.
 type Key = (u64, u64);

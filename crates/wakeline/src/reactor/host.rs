@@ -5,9 +5,9 @@ use std::{fmt, io};
 
 use super::alarm::{self, Alarm};
 use super::timers::Timers;
-use crate::sync::thread;
-use crate::workers::refused;
-use crate::{Error, ErrorKind, Result};
+use wakeline_hal::support::sync::thread;
+use wakeline_hal::support::threads::refused;
+use wakeline_hal::{Error, ErrorKind, Result};
 
 /// What fires a device's timers. Events can be awaited on any executor with any host.
 ///
@@ -113,7 +113,8 @@ fn on_tokio() -> io::Result<Arc<Timers>> {
     // SAFETY: the alarm owns its descriptor, and always gives that one.
     let register = || unsafe { AsyncFd::register_with_interest(alarm, Interest::READABLE) };
     // A panic is the only way in which tokio says that I/O is disabled.
-    let alarm = crate::unwind::catch("tokio", register).map_err(io::Error::other)??;
+    let alarm =
+        wakeline_hal::support::unwind::catch("tokio", register).map_err(io::Error::other)??;
     let closing = Closing(timers.clone());
     runtime.spawn(async move {
         while closing.0.fire() {

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use wakeline_core::{Marks, Signature, Work};
 
-use crate::sync::Mutex;
+use wakeline_hal::support::sync::Mutex;
 
 /// The values of a stream's latest marks, when an event was recorded.
 #[derive(Clone, Copy, Default)]

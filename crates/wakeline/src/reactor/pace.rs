@@ -9,7 +9,7 @@ use wakeline_core::{
 
 use super::counter::Link;
 use super::run_queue::is_short_of_a_core;
-use crate::sync::Mutex;
+use wakeline_hal::support::sync::Mutex;
 
 /// How a device's waits have gone since it was opened.
 ///

@@ -9,8 +9,8 @@ use wakeline_core::Time;
 use super::alarm::Alarm;
 use super::counter::{Counter, wake};
 use super::now;
-use crate::sync::Mutex;
-use crate::unwind::contain;
+use wakeline_hal::support::sync::Mutex;
+use wakeline_hal::support::unwind::contain;
 
 pub(super) enum Timer {
     Wake(Waker),

@@ -10,8 +10,8 @@ use wakeline_core::{Backoff, Bell, Time};
 use super::counter::{Counter, Link, wake};
 use super::now;
 use super::timers::{Timer, TimerKey};
-use crate::role::{Role, may_call_driver};
-use crate::sync::{AtomicBool, AtomicU32, Mutex};
+use wakeline_hal::support::role::{Role, may_call_driver};
+use wakeline_hal::support::sync::{AtomicBool, AtomicU32, Mutex};
 
 /// How often an awaited counter is queried for a fault that signals nothing.
 const BACKSTOP: Duration = Duration::from_millis(100);

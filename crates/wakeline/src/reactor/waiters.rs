@@ -19,7 +19,7 @@ use std::task::Waker;
 
 use smallvec::SmallVec;
 
-use crate::sync::{AtomicU64, Mutex};
+use wakeline_hal::support::sync::{AtomicU64, Mutex};
 
 /// Up to this many waiters get a notification each. In a larger crowd only the oldest does.
 const FEW: usize = 8;

@@ -8,14 +8,14 @@ use wakeline_core::{
     Ending, Finish, ParkReason, Report, SpinCore, Step, Tally, Time, Wait, WaitPlan,
 };
 
-use super::counter::{Link, Point, Source, Waiter};
+use super::counter::{Followed, Link, Point, Waiter};
 use super::marker::Placed;
 use super::pace::{Anchor, Ended};
 use super::timers::{Timer, TimerKey, Timers};
 use super::waiters::Until::Resolved;
 use super::{Haste, now, word};
-use crate::role::may_call_driver;
-use crate::sync::Mutex;
+use wakeline_hal::support::role::may_call_driver;
+use wakeline_hal::support::sync::Mutex;
 
 /// All `auto` waits of the process together spin at most one core.
 static CORE: SpinCore = SpinCore::new();
@@ -280,7 +280,7 @@ fn pass_marks(machine: &mut Wait, point: &Point, anchor: &Mutex<Anchor>, now: Ti
 
 /// Goes through the motions of finishing, with no effect. A long wait leaves that code and data cold,
 /// and fetching them after the finish would take longer than all the rest of the way out.
-fn rehearse(point: &Point, link: &Link, source: &dyn Source, hints: &Hints, now: Time) {
+fn rehearse(point: &Point, link: &Link, source: &dyn Followed, hints: &Hints, now: Time) {
     source.rehearse();
     let mut stand_in = Waiting::default();
     stand_in.machine = Some(Wait::parked(ParkReason::Plan, now));
@@ -290,12 +290,12 @@ fn rehearse(point: &Point, link: &Link, source: &dyn Source, hints: &Hints, now:
 
 /// False if the source's word shows that it has not reached `value`, so a query would be in vain.
 #[inline]
-fn may_have_reached(source: &dyn Source, value: u64) -> bool {
+fn may_have_reached(source: &dyn Followed, value: u64) -> bool {
     source.word().is_none_or(|(word, zero)| word.has_reached(zero.wrapping_add(value)))
 }
 
 /// Watches for `point` until `until`, and gives the time at which it was seen resolved.
-fn spin(machine: &mut Wait, point: &Point, source: &dyn Source, until: Time) -> Option<Time> {
+fn spin(machine: &mut Wait, point: &Point, source: &dyn Followed, until: Time) -> Option<Time> {
     loop {
         let time = now();
         // `auto` follows each step forward. It sees its marks so, and leaves little to release at the end.

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, ptr};
 
 use libloading::Library;
-use wakeline::backend::cuda::sys::{self, find_compiler};
 use wakeline::{Device, Source, block_on};
+use wakeline_hal::cuda::sys::{self, find_compiler};
 use wakeline_sim::Setup;
 
 use super::harness::Tests;

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::{Condvar, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::sync::Mutex;
+use wakeline_hal::support::sync::Mutex;
 
 #[derive(Default)]
 pub(crate) struct System {

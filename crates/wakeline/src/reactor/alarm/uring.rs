@@ -14,7 +14,7 @@ use io_uring::squeue::{Entry, Flags};
 use io_uring::types::Timespec;
 use io_uring::{EnterFlags, IoUring};
 
-use crate::sync::Mutex;
+use wakeline_hal::support::sync::Mutex;
 
 const TIMEOUT: u64 = 1;
 const NEVER: Duration = Duration::from_secs(1 << 30);

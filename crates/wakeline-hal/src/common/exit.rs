@@ -1,0 +1,157 @@
+//! Keeps the driver and its compiler from running while the process exits.
+//!
+//! `exit` destroys the statics of every library, and stops no thread. A driver that is in LLVM then
+//! crashes: in our build or release, or on its own thread for a kernel's first launch. CUDA and HIP
+//! can crash in any call. So an exit handler refuses more of those, and waits a bounded time for
+//! the ones under way.
+//!
+//! Handlers run newest first, and LLVM registers destructors as it goes. Ours is therefore
+//! registered again after each build and, where that can be arranged, as the exit begins.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::{Duration, Instant};
+
+use crate::support::fork::Process;
+use crate::support::sync::{AtomicBool, AtomicUsize, Mutex, thread};
+use crate::{Error, ErrorKind, Result};
+
+/// The longest that an exit waits for the compiler.
+const COMPILING: Duration = Duration::from_secs(30);
+/// The longest that it waits for a call or a first launch behind other work, which may never end.
+const QUEUED: Duration = Duration::from_secs(2);
+/// The C library never forgets a handler.
+const MOST_HANDLERS: usize = 1024;
+
+static EXITING: AtomicBool = AtomicBool::new(false);
+static BUSY: AtomicUsize = AtomicUsize::new(0);
+/// Like `BUSY`, for calls that may be waiting for the device.
+static CALLING: AtomicUsize = AtomicUsize::new(0);
+static FIRST_LAUNCHES: Mutex<Vec<Weak<dyn FirstLaunch>>> = Mutex::new(Vec::new());
+static OWNER: OnceLock<Process> = OnceLock::new();
+
+/// A launch for which the driver may compile on a thread of its own.
+pub(crate) trait FirstLaunch: Send + Sync {
+    fn stage(&self) -> Stage;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// Behind other work.
+    Queued,
+    Compiling,
+    Started,
+}
+
+/// Once the exit has begun, every device counts as lost.
+pub(crate) fn too_late() -> Error {
+    Error::new(ErrorKind::DeviceLost, "the process is exiting")
+}
+
+/// Holds up the exit while it lives.
+pub(crate) struct Busy(&'static AtomicUsize);
+
+impl Busy {
+    /// `None` once the process is exiting.
+    #[inline]
+    pub fn try_enter() -> Option<Self> {
+        BUSY.fetch_add(1, SeqCst);
+        Some(Self(&BUSY)).filter(|_| !EXITING.load(SeqCst))
+    }
+
+    /// For calls that may be waiting for the device. It is too late if [`has_begun`] afterwards.
+    #[inline]
+    pub fn briefly() -> Self {
+        CALLING.fetch_add(1, SeqCst);
+        Self(&CALLING)
+    }
+
+    /// As [`briefly`](Self::briefly), unless it is too late.
+    #[inline]
+    pub fn call() -> Result<Self> {
+        Some(Self::briefly()).filter(|_| !has_begun()).ok_or_else(too_late)
+    }
+
+    pub fn enter() -> Result<Self> {
+        Self::try_enter().ok_or_else(too_late)
+    }
+
+    /// Goes on holding up the exit until `launch` has started, or is dropped.
+    pub fn until_started(self, launch: &Arc<impl FirstLaunch + 'static>) {
+        let mut launches = FIRST_LAUNCHES.lock();
+        launches.retain(|launch| launch.strong_count() > 0);
+        launches.push(Arc::downgrade(launch) as _);
+    }
+}
+
+impl Drop for Busy {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, SeqCst);
+    }
+}
+
+/// Whether the process is exiting.
+#[inline]
+pub(crate) fn has_begun() -> bool {
+    EXITING.load(SeqCst)
+}
+
+/// Puts our handler ahead of the destructors that the driver has registered so far.
+pub(crate) fn watch() {
+    static HANDLERS: AtomicUsize = AtomicUsize::new(0);
+    if HANDLERS.fetch_add(1, SeqCst) < MOST_HANDLERS {
+        register();
+    }
+    watch_main_thread();
+}
+
+/// On the main thread, puts our handler ahead of all: `exit` starts with its thread-locals.
+#[inline]
+pub(crate) fn watch_main_thread() {
+    #[cfg(target_os = "linux")]
+    {
+        struct Hook;
+        impl Drop for Hook {
+            fn drop(&mut self) {
+                // SAFETY: neither call has any terms.
+                if unsafe { libc::syscall(libc::SYS_gettid) == libc::getpid().into() } {
+                    register();
+                }
+            }
+        }
+        thread_local!(static HOOK: Hook = const { Hook });
+        _ = HOOK.try_with(|_| ());
+    }
+}
+
+fn register() {
+    OWNER.get_or_init(Process::current);
+    // Windows ends the other threads before it destroys a library's statics.
+    #[cfg(unix)]
+    // SAFETY: the handler does not unwind or exit.
+    unsafe {
+        libc::atexit(on_exit)
+    };
+}
+
+#[cfg_attr(not(unix), expect(dead_code, reason = "it is registered only on Unix"))]
+extern "C" fn on_exit() {
+    // A forked child has none of the threads that were busy.
+    if !OWNER.get().is_some_and(|owner| owner.is_current()) || EXITING.swap(true, SeqCst) {
+        return;
+    }
+    let (start, mut compiling_at) = (Instant::now(), Instant::now());
+    while start.elapsed() < COMPILING {
+        let busy = BUSY.load(SeqCst) > 0;
+        let launches: Vec<_> = FIRST_LAUNCHES.lock().iter().filter_map(Weak::upgrade).collect();
+        let stages: Vec<_> = launches.iter().map(|launch| launch.stage()).collect();
+        let queued = CALLING.load(SeqCst) > 0 || stages.contains(&Stage::Queued);
+        if busy || stages.contains(&Stage::Compiling) {
+            compiling_at = Instant::now();
+        } else if !queued || compiling_at.elapsed() > QUEUED {
+            return;
+        }
+        thread::sleep(Duration::from_millis(1));
+    }
+}

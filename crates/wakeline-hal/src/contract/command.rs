@@ -1,0 +1,190 @@
+//! The work that a queue is given.
+
+use std::any::{Any, TypeId};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use smallvec::SmallVec;
+use wakeline_core::{Signature, Time};
+
+use crate::{Compiled, Memory, Raw, Result};
+
+/// Where a queue puts the device's time on reaching a timed record.
+#[derive(Clone, Default)]
+pub struct Stamp(Arc<Readings>);
+
+#[derive(Default)]
+struct Readings {
+    reached: OnceLock<Duration>,
+    /// One moment, on the host's clock and on the device's.
+    clocks: OnceLock<(Time, Duration)>,
+}
+
+impl Stamp {
+    /// Notes the device's time on reaching the record.
+    pub fn set(&self, time: Duration) {
+        _ = self.0.reached.set(time);
+    }
+
+    /// That time, once the queue has got there.
+    pub fn get(&self) -> Option<Duration> {
+        self.0.reached.get().copied()
+    }
+
+    /// Notes that the device's clock read `device` just after the host's read `host`. In that order,
+    /// a delay between the two never puts the record later than it was. Each stamp has a pair of its
+    /// own, because the clocks drift apart.
+    pub fn relate(&self, host: Time, device: Duration) {
+        _ = self.0.clocks.set((host, device));
+    }
+
+    /// The host's time on reaching the record, if the back end has related the clocks.
+    pub fn on_host(&self) -> Option<Time> {
+        let (reached, (host, device)) = (self.get()?, *self.0.clocks.get()?);
+        Some(host + reached.saturating_sub(device) - device.saturating_sub(reached))
+    }
+}
+
+/// The closure of `Stream::enqueue`. It does not panic.
+pub type Foreign = Box<dyn FnOnce(&Raw) -> Result<()> + Send>;
+
+/// One operation. Copies and fills are never empty, and their two regions never overlap.
+#[allow(missing_docs, reason = "the variants say what their fields are")]
+pub enum Command {
+    /// Copies from the host to the device.
+    Write { from: Region, to: Region },
+    /// Copies from the device to the host.
+    Read { from: Region, to: Region },
+    /// Copies within the device, or from one that it [reaches](super::Backend::reaches).
+    Copy { from: Region, to: Region },
+    /// Copies `rows` runs of `width` bytes, whose starts are a pitch apart.
+    Copy2d {
+        from: Region,
+        from_pitch: usize,
+        to: Region,
+        to_pitch: usize,
+        width: usize,
+        rows: usize,
+    },
+    /// Repeats `pattern`, which is as short as can be. Its length divides the region's offset and
+    /// length. It is freed once the command has been submitted.
+    Fill { to: Region, pattern: Arc<[u8]> },
+    /// Copies from the host to the start of `to`, and then repeats that by its
+    /// [doublings](Region::doublings).
+    Repeat { from: Region, to: Region },
+    /// Runs a kernel. One allocation costs less than moving it whole at each step to the driver.
+    Launch(Box<Launch>),
+    /// Notes the time.
+    Stamp(Stamp),
+    /// Lets the code at `site` queue work on these buffers. The queue takes the closure. With none,
+    /// it stands for the work that another library has queued on an adopted queue.
+    Foreign { buffers: Vec<Argument>, closure: Option<Foreign>, site: Signature },
+}
+
+/// The runtime's hold on an allocation, which is not reused while any command names it.
+pub trait Backing: Send + Sync {
+    /// The allocation, or why there is none. A queue is only given commands whose memory is there.
+    fn memory(&self) -> Result<&dyn Memory>;
+}
+
+/// A range of one allocation, which it keeps alive.
+#[derive(Clone)]
+pub struct Region {
+    /// The allocation.
+    pub block: Arc<dyn Backing>,
+    /// Where it starts, in bytes.
+    pub offset: usize,
+    /// Its length.
+    pub bytes: usize,
+}
+
+impl Region {
+    fn memory(&self) -> &dyn Memory {
+        self.block.memory().expect("a command is submitted only once its memory is allocated")
+    }
+
+    /// The allocation, as the back end that made it knows it.
+    pub fn native<M: Any>(&self) -> &M {
+        self.memory().as_any().downcast_ref().expect("a stream takes only its own device's memory")
+    }
+
+    /// The copies that fill the region from its first `filled` bytes: each is from the region's
+    /// start, and is given as its target's offset in the allocation and its length.
+    pub fn doublings(&self, filled: usize) -> impl Iterator<Item = (usize, usize)> + use<> {
+        let Self { offset, bytes, .. } = *self;
+        std::iter::successors(Some(filled), |filled| filled.checked_mul(2))
+            .take_while(move |filled| *filled < bytes)
+            .map(move |filled| (offset + filled, filled.min(bytes - filled)))
+    }
+
+    /// The address of a region of host memory.
+    pub fn host(&self) -> *mut u8 {
+        self.memory().host().wrapping_add(self.offset)
+    }
+}
+
+/// A Rust type, known at run time.
+#[derive(Clone, Copy)]
+pub struct Type(fn() -> (TypeId, &'static str, usize));
+
+impl Type {
+    /// The type `T`.
+    pub fn of<T: 'static>() -> Self {
+        Self(|| (TypeId::of::<T>(), std::any::type_name::<T>(), size_of::<T>()))
+    }
+
+    /// Whether it is `T`.
+    pub fn is<T: 'static>(self) -> bool {
+        self.0().0 == TypeId::of::<T>()
+    }
+
+    /// Its name, for errors.
+    pub fn name(self) -> &'static str {
+        self.0().1
+    }
+
+    /// Its size in bytes.
+    pub fn size(self) -> usize {
+        self.0().2
+    }
+}
+
+/// One argument of a launch.
+#[allow(missing_docs, reason = "the variants say what their fields are")]
+pub enum Argument {
+    /// A buffer of `element`s. An empty one has no region.
+    Buffer { region: Option<Region>, element: Type, written: bool },
+    /// The bytes of a value of type `of`.
+    Scalar { bytes: SmallVec<[u8; 16]>, of: Type },
+}
+
+impl Argument {
+    /// Its memory, if it is a buffer that has any.
+    pub fn region(&self) -> Option<&Region> {
+        match self {
+            Self::Buffer { region, .. } => region.as_ref(),
+            Self::Scalar { .. } => None,
+        }
+    }
+}
+
+/// A kernel with its grid and arguments.
+pub struct Launch {
+    /// What to run.
+    pub kernel: Arc<Compiled>,
+    /// Blocks along each side of the grid; none is 0.
+    pub blocks: [usize; 3],
+    /// Threads along each side of a block; none is 0.
+    pub block: [usize; 3],
+    /// Bytes of shared memory for each block.
+    pub shared: usize,
+    /// The arguments, in the order in which the user gave them.
+    pub args: SmallVec<[Argument; 4]>,
+}
+
+impl Launch {
+    /// The kernel, as the back end that built it knows it.
+    pub fn native<K: Any>(&self) -> &K {
+        self.kernel.downcast().expect("a stream takes only its own device's kernels")
+    }
+}

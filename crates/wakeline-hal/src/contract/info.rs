@@ -1,0 +1,75 @@
+//! What devices there are.
+
+use std::fmt;
+
+/// What a device is made of. It displays as `gpu`, `cpu` or `other`.
+///
+/// ```
+/// # use wakeline_hal::{DeviceInfo, DeviceKind};
+/// fn has_gpu(devices: &[DeviceInfo]) -> bool {
+///     devices.iter().any(|info| info.kind == DeviceKind::Gpu)
+/// }
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum DeviceKind {
+    /// A real GPU.
+    Gpu,
+    /// The host's processor, directly or behind a driver.
+    Cpu,
+    /// Anything else, such as an accelerator or a simulator.
+    Other,
+}
+
+impl fmt::Display for DeviceKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Gpu => "gpu",
+            Self::Cpu => "cpu",
+            Self::Other => "other",
+        })
+    }
+}
+
+/// A device that is present. It displays as its selector, such as `opencl:0`.
+///
+/// ```
+/// # use wakeline_hal::DeviceInfo;
+/// fn describe(info: &DeviceInfo) -> String {
+///     format!("{info} is {}, with {} MiB", info.name, info.memory >> 20)
+/// }
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// The back end, as in a selector.
+    pub backend: &'static str,
+    /// Its place among the back end's devices.
+    pub index: usize,
+    /// The vendor's name for it.
+    pub name: String,
+    /// The driver and its version.
+    pub driver: String,
+    /// What kernels are compiled for, such as `sm_90` or `gfx90a`, where the driver tells.
+    pub architecture: Option<String>,
+    /// What it is made of.
+    pub kind: DeviceKind,
+    /// Whether it shares the host's memory.
+    pub integrated: bool,
+    /// Its cores or multiprocessors.
+    pub compute_units: usize,
+    /// The most threads in a block. A kernel may allow fewer.
+    pub max_block_threads: usize,
+    /// The most bytes of shared memory for a block.
+    pub max_shared: usize,
+    /// Its memory, in bytes.
+    pub memory: usize,
+    /// The most bytes in one buffer.
+    pub max_buffer: usize,
+}
+
+impl fmt::Display for DeviceInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{}:{}", self.backend, self.index))
+    }
+}

@@ -1,0 +1,104 @@
+//! What a back end tells of a kernel.
+
+use std::any::Any;
+
+use crate::support::Deferred;
+
+/// A kernel as the back end that built it knows it.
+pub trait NativeKernel: Any + Send + Sync {}
+
+/// A kernel that has been built.
+pub struct Compiled {
+    /// A number that no other kernel has had.
+    pub id: u64,
+    /// Its name, parameters and limits.
+    pub info: KernelInfo,
+    /// The back end's object.
+    pub native: Deferred<Box<dyn NativeKernel>>,
+}
+
+impl Compiled {
+    /// The back end's object, if it is a `K`.
+    pub fn downcast<K: Any>(&self) -> Option<&K> {
+        (&**self.native as &dyn Any).downcast_ref()
+    }
+}
+
+/// What a launch is validated against.
+#[derive(Clone, Debug)]
+pub struct KernelInfo {
+    /// The entry point.
+    pub name: String,
+    /// The arguments that it takes, if the driver can tell.
+    pub params: Option<Vec<Parameter>>,
+    /// The most threads in a block.
+    pub max_threads: usize,
+    /// The most threads along each side of a block.
+    pub max_block: [usize; 3],
+    /// The most blocks along each side of a grid.
+    pub max_blocks: [usize; 3],
+    /// The driver's name for that limit.
+    pub max_blocks_name: Option<&'static str>,
+    /// The most threads along each side of a grid.
+    pub max_grid_threads: usize,
+    /// The block size that `Grid::linear` picks.
+    pub linear_block: usize,
+    /// The only block size allowed, if the source fixes one.
+    pub fixed_block: Option<[usize; 3]>,
+    /// The least and most shared memory that a launch may ask for.
+    pub shared: (usize, usize),
+}
+
+impl KernelInfo {
+    /// For a driver that states no limit on a grid: CUDA's limit for the first side.
+    pub const MAX_BLOCKS: [usize; 3] = [i32::MAX as usize; 3];
+    /// For a driver that suggests no block size for a linear grid: whole warps on every GPU.
+    pub const LINEAR_BLOCK: usize = 256;
+}
+
+/// One parameter of a kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Parameter {
+    /// A pointer to device memory.
+    Buffer,
+    /// A value, of this size if known.
+    Scalar(Option<usize>),
+    /// A pointer to device memory, or a value of the same size: the driver tells only the size.
+    Pointer,
+    /// A buffer that is only read, or a value of this size: the driver cannot tell them apart.
+    Constant(usize),
+    /// The driver does not say.
+    Unknown,
+    /// The next of the buffer arguments, wherever it stands among the scalars. A kernel with these
+    /// has no other parameters but [`Member`](Self::Member)s, which follow them.
+    Binding {
+        /// Whether the kernel writes it.
+        written: bool,
+        /// The fewest bytes that it may have.
+        least: usize,
+        /// Whether it may be empty all the same.
+        empty: bool,
+        /// The most bytes that it may have.
+        most: usize,
+        /// The driver's name for `most`.
+        limit: &'static str,
+    },
+    /// The next of the scalar arguments, which together form one struct.
+    Member {
+        /// Its size.
+        size: usize,
+        /// What it is, if it is a single number.
+        number: Option<Number>,
+        /// The struct's size. One value of this size may stand for all the members.
+        whole: usize,
+    },
+}
+
+/// What kind of number a scalar is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Number {
+    /// Signed or not: a bare literal is an `i32`.
+    Integer,
+    /// Of any width.
+    Float,
+}

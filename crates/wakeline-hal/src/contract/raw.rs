@@ -1,0 +1,269 @@
+//! The driver's own handles, for calls into other libraries.
+
+use std::ffi::c_void;
+use std::sync::{Mutex, PoisonError};
+
+use crate::{Argument, Region, VulkanHandles};
+
+/// A device as its driver knows it. The handles are valid while the `Device` is.
+///
+/// ```
+/// # use wakeline_hal::RawDevice;
+/// fn cuda_context(raw: RawDevice) -> Option<*mut std::ffi::c_void> {
+///     if let RawDevice::Cuda { context, .. } = raw { Some(context) } else { None }
+/// }
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RawDevice {
+    /// The CPU device, which has no handles.
+    Cpu,
+    /// An OpenCL device.
+    #[non_exhaustive]
+    OpenCl {
+        /// A `cl_context`.
+        context: *mut c_void,
+        /// A `cl_device_id`.
+        device: *mut c_void,
+    },
+    /// A CUDA device.
+    #[non_exhaustive]
+    Cuda {
+        /// A `CUcontext`.
+        context: *mut c_void,
+    },
+    /// A HIP device.
+    #[non_exhaustive]
+    Hip {
+        /// Its number, as for `hipSetDevice`.
+        device: i32,
+    },
+    /// A Metal device.
+    #[non_exhaustive]
+    Metal {
+        /// An `id<MTLDevice>`.
+        device: *mut c_void,
+    },
+    /// A Vulkan device.
+    #[non_exhaustive]
+    Vulkan {
+        /// The device, with its first queue.
+        handles: VulkanHandles,
+    },
+}
+
+/// A stream as its driver knows it.
+///
+/// `Stream::enqueue` lends one, and `Stream::adopt`
+/// takes one that a constructor here has made.
+///
+/// ```
+/// # use wakeline_hal as wakeline;
+/// use wakeline::{Error, ErrorKind, Raw, RawStream};
+///
+/// fn cuda_stream(raw: &Raw) -> wakeline::Result<*mut std::ffi::c_void> {
+///     match raw.stream {
+///         RawStream::Cuda { stream, .. } => Ok(stream),
+///         _ => Err(Error::new(ErrorKind::Unsupported, "this library needs CUDA")),
+///     }
+/// }
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RawStream {
+    /// A stream of the CPU device. The closure runs in the stream's order and does the work itself.
+    Cpu,
+    /// An OpenCL stream.
+    #[non_exhaustive]
+    OpenCl {
+        /// An in-order `cl_command_queue`.
+        queue: *mut c_void,
+    },
+    /// A CUDA stream.
+    #[non_exhaustive]
+    Cuda {
+        /// The `CUcontext` that it is in.
+        context: *mut c_void,
+        /// A `CUstream`, which is also a `cudaStream_t`.
+        stream: *mut c_void,
+    },
+    /// A HIP stream.
+    #[non_exhaustive]
+    Hip {
+        /// The number of the device that it is on.
+        device: i32,
+        /// A `hipStream_t`.
+        stream: *mut c_void,
+    },
+    /// A Metal stream.
+    #[non_exhaustive]
+    Metal {
+        /// An `id<MTLCommandQueue>`.
+        queue: *mut c_void,
+        /// In `enqueue`, an `id<MTLCommandBuffer>` of that queue, whose
+        /// failure is the stream's. The closure may encode into it. It must end its encoders, and
+        /// neither enqueue nor commit the buffer. Command buffers that it commits itself run first.
+        command_buffer: *mut c_void,
+        /// The most unfinished command buffers that the stream holds of the queue.
+        limit: usize,
+    },
+    /// A Vulkan stream.
+    #[non_exhaustive]
+    Vulkan {
+        /// The device, with the queue that the stream submits to. Earlier work has been submitted,
+        /// so what a closure submits [itself](VulkanHandles::with_queue) comes next in order.
+        handles: VulkanHandles,
+        /// A `VkCommandBuffer` that is being recorded, between two full barriers. The stream ends
+        /// and submits it. Null outside `Stream::enqueue`.
+        command_buffer: *mut c_void,
+    },
+}
+
+impl RawDevice {
+    /// A `CUcontext`.
+    pub const fn cuda(context: *mut c_void) -> Self {
+        Self::Cuda { context }
+    }
+
+    /// A HIP device's number.
+    pub const fn hip(device: i32) -> Self {
+        Self::Hip { device }
+    }
+
+    /// A `cl_context` and one of its `cl_device_id`s.
+    pub const fn opencl(context: *mut c_void, device: *mut c_void) -> Self {
+        Self::OpenCl { context, device }
+    }
+
+    /// An `id<MTLDevice>`.
+    pub const fn metal(device: *mut c_void) -> Self {
+        Self::Metal { device }
+    }
+
+    /// A `VkDevice`, with the queue that all its new streams share.
+    pub const fn vulkan(handles: VulkanHandles) -> Self {
+        Self::Vulkan { handles }
+    }
+}
+
+impl RawStream {
+    /// A `CUstream` of a `CUcontext`. Null is the context's default stream.
+    pub const fn cuda(context: *mut c_void, stream: *mut c_void) -> Self {
+        Self::Cuda { context, stream }
+    }
+
+    /// A `hipStream_t` on the device with this number. Null is the device's default stream.
+    pub const fn hip(device: i32, stream: *mut c_void) -> Self {
+        Self::Hip { device, stream }
+    }
+
+    /// An in-order `cl_command_queue`. Timed records need one with profiling enabled.
+    pub const fn opencl(queue: *mut c_void) -> Self {
+        Self::OpenCl { queue }
+    }
+
+    /// An `id<MTLCommandQueue>`, of which the stream holds at most `limit` unfinished command
+    /// buffers. Metal blocks a thread that asks a full queue for another, and does not tell a
+    /// queue's size, which is 64 by default. So leave room for what the queue's other users hold.
+    pub const fn metal(queue: *mut c_void, limit: usize) -> Self {
+        Self::Metal { queue, command_buffer: std::ptr::null_mut(), limit }
+    }
+
+    /// A `VkQueue`. Each call on the stream is submitted to it at once.
+    pub const fn vulkan(handles: VulkanHandles) -> Self {
+        Self::Vulkan { handles, command_buffer: std::ptr::null_mut() }
+    }
+}
+
+/// A buffer or a slice of one, as the driver knows it.
+///
+/// It is valid only for the work that its closure queues.
+///
+/// ```
+/// # use wakeline_hal as wakeline;
+/// /// The address of the first element, on the CPU device, CUDA and HIP.
+/// fn address(buffer: &wakeline::RawBuffer) -> *mut f32 {
+///     buffer.handle.wrapping_byte_add(buffer.offset).cast()
+/// }
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RawBuffer {
+    /// The allocation: a host address on the CPU device, a device address on CUDA and HIP, a
+    /// `cl_mem` on OpenCL, a `VkBuffer` on Vulkan, an `id<MTLBuffer>` on Metal. Null if empty.
+    pub handle: *mut c_void,
+    /// Where the slice starts in the allocation, in bytes.
+    pub offset: usize,
+    /// The slice's length in bytes.
+    pub bytes: usize,
+}
+
+// SAFETY: these only carry addresses, and the drivers' objects may be used from any thread.
+unsafe impl Send for RawDevice {}
+// SAFETY: as above.
+unsafe impl Sync for RawDevice {}
+// SAFETY: as above.
+unsafe impl Send for RawStream {}
+// SAFETY: as above.
+unsafe impl Sync for RawStream {}
+// SAFETY: as above.
+unsafe impl Send for RawBuffer {}
+// SAFETY: as above.
+unsafe impl Sync for RawBuffer {}
+
+/// What the closure of `Stream::enqueue` works with. That call has an
+/// example.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Raw {
+    /// The stream to queue work on.
+    pub stream: RawStream,
+    /// The buffers, in the order given.
+    pub buffers: Vec<RawBuffer>,
+    /// The addresses that [`adopt_event`](Self::adopt_event) was given.
+    pub(crate) events: Mutex<Vec<usize>>,
+}
+
+impl Raw {
+    /// On OpenCL, takes over a `cl_event` of the closure's work, whose failure is then the stream's.
+    /// Other back ends need no events, and ignore it.
+    ///
+    /// PoCL fails all commands after one that has failed. rusticl and Intel's runtime for the CPU
+    /// do not, so there only the event shows a failure.
+    ///
+    /// ```
+    /// use std::ffi::c_void;
+    /// # use wakeline_hal as wakeline;
+    /// use wakeline::{Raw, RawStream};
+    ///
+    /// fn multiply(raw: &Raw, sgemm: fn(queue: *mut c_void) -> *mut c_void) -> wakeline::Result<()> {
+    ///     let RawStream::OpenCl { queue, .. } = raw.stream else { unreachable!() };
+    ///     // SAFETY: the library gives its command's event to its caller.
+    ///     unsafe { raw.adopt_event(sgemm(queue)) };
+    ///     Ok(())
+    /// }
+    /// ```
+    ///
+    /// # Safety
+    /// `event` is null, which is ignored, or the event of a command that the closure has queued, or
+    /// one that such a command waits for. The caller gives up one reference to it.
+    pub unsafe fn adopt_event(&self, event: *mut c_void) {
+        let mut events = self.events.lock().unwrap_or_else(PoisonError::into_inner);
+        events.extend((!event.is_null()).then(|| event.expose_provenance()));
+    }
+
+    /// `handle` gives the driver's name for the allocation that a region is in.
+    pub(crate) fn new(
+        stream: RawStream,
+        buffers: &[Argument],
+        handle: impl Fn(&Region) -> *mut c_void,
+    ) -> Self {
+        let raw = |buffer: &Argument| match buffer.region() {
+            Some(region) => {
+                RawBuffer { handle: handle(region), offset: region.offset, bytes: region.bytes }
+            }
+            None => RawBuffer { handle: std::ptr::null_mut(), offset: 0, bytes: 0 },
+        };
+        Self { stream, buffers: buffers.iter().map(raw).collect(), events: Mutex::default() }
+    }
+}

@@ -1,0 +1,240 @@
+//! A CPU stream: a list of work, which has a thread while it has some that can run.
+
+use std::collections::VecDeque;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use wakeline_core::{Bell, Line, Port, Progress, Time};
+
+use super::Cores;
+use super::launch::Job;
+use super::memory::{copy, fill};
+use crate::common::bells::Bells;
+use crate::contract::Bytes;
+use crate::support::now;
+use crate::support::sync::{AtomicBool, Mutex, OnceLock};
+use crate::support::unwind::contain;
+use crate::{Command, Error, Fence, Foreign, Queue, Raw, RawStream, Result, Stamp};
+
+/// How long a stream's thread watches for more work before it sleeps. This is about what waking it
+/// would cost, and enough for a waiter that spins to queue the next job.
+const LINGER: Duration = Duration::from_micros(30);
+
+enum CpuWork {
+    Nothing,
+    Copy { from: (Bytes, usize), to: (Bytes, usize), width: usize, rows: usize },
+    Fill(Bytes, Arc<[u8]>),
+    Launch(Arc<Job>),
+    Stamp(Stamp),
+    Foreign(Raw, Option<Foreign>),
+    Wait(Arc<Shared>, u64),
+}
+
+pub(super) struct CpuQueue(Arc<Shared>);
+
+struct Shared {
+    reached: Line,
+    /// Set before `reached` passes it. Work after it is skipped.
+    fault: OnceLock<(u64, Error)>,
+    state: Mutex<State>,
+    /// A hint that `work` is not empty, for the lingering thread to watch.
+    has_work: AtomicBool,
+    cores: Arc<Cores>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Each with the value that the counter has after it.
+    work: VecDeque<(u64, CpuWork)>,
+    last: u64,
+    /// A thread drains `work`, or another stream's bell will start one.
+    has_thread: bool,
+    bells: Bells,
+}
+
+impl CpuQueue {
+    pub fn new(cores: Arc<Cores>) -> Self {
+        Self(Arc::new(Shared {
+            reached: Line::new(0),
+            fault: OnceLock::new(),
+            state: Mutex::default(),
+            has_work: AtomicBool::new(false),
+            cores,
+        }))
+    }
+
+    /// Queues `work`. A `value` that is not above the last leaves the counter where it is.
+    fn push(&self, value: u64, work: CpuWork) {
+        let mut state = self.0.state.lock();
+        if matches!(work, CpuWork::Nothing) && state.last >= value {
+            return;
+        }
+        state.last = state.last.max(value);
+        let value = state.last;
+        state.work.push_back((value, work));
+        let has_thread = std::mem::replace(&mut state.has_thread, true);
+        drop(state);
+        if has_thread {
+            self.0.has_work.store(true, Relaxed);
+        } else {
+            self.0.start();
+        }
+    }
+}
+
+impl Shared {
+    fn start(self: &Arc<Self>) {
+        let this = self.clone();
+        self.cores.workers.spawn(move || this.drain());
+    }
+
+    fn drain(self: Arc<Self>) {
+        while let Some((value, mut work)) = self.next() {
+            // Even after a fault: those who wait for this stream rely on what it waited for.
+            if let CpuWork::Wait(other, awaited) = &work
+                && other.reached.load() < *awaited
+            {
+                let (other, awaited) = (other.clone(), *awaited);
+                self.state.lock().work.push_front((value, work));
+                // Ahead of the bells that run wakers, which may be slow.
+                return other.ring_at(awaited, &Bell::new(move |_| self.start()), true);
+            }
+            if let Err(error) = self.run(&mut work) {
+                _ = self.fault.set((value, error));
+                self.reached.fail(NonZeroU32::MIN);
+            }
+            self.advance(value);
+            contain(|| drop(work));
+        }
+    }
+
+    fn next(&self) -> Option<(u64, CpuWork)> {
+        self.has_work.store(false, Relaxed);
+        if let Some(next) = self.state.lock().work.pop_front() {
+            return Some(next);
+        }
+        let until = now() + LINGER;
+        while self.cores.count > 1 && !self.has_work.load(Relaxed) && now() < until {
+            std::hint::spin_loop();
+        }
+        let mut state = self.state.lock();
+        state.has_thread = !state.work.is_empty();
+        state.work.shrink_to(1024);
+        state.work.pop_front()
+    }
+
+    fn run(&self, work: &mut CpuWork) -> Result<()> {
+        match work {
+            _ if self.fault.get().is_some() => {}
+            CpuWork::Nothing | CpuWork::Wait(..) => {}
+            // SAFETY: by the terms of `submit`, which hold until the counter passes this work.
+            CpuWork::Copy { from, to, width, rows } => unsafe { copy(*from, *to, *width, *rows) },
+            // SAFETY: as above.
+            CpuWork::Fill(to, pattern) => unsafe { fill(*to, pattern) },
+            CpuWork::Launch(job) => return job.run(&self.cores),
+            CpuWork::Stamp(stamp) => {
+                stamp.set(now() - Time::ZERO);
+                stamp.relate(Time::ZERO, Duration::ZERO);
+            }
+            CpuWork::Foreign(raw, closure) => {
+                return closure.take().map_or(Ok(()), |closure| closure(raw));
+            }
+        }
+        Ok(())
+    }
+
+    fn advance(&self, value: u64) {
+        self.reached.store(value);
+        let mut state = self.state.lock();
+        while let Some((_, bell)) = state.bells.take_due(value) {
+            drop(state);
+            bell.ring(value);
+            // It may be all that keeps another stream.
+            drop(bell);
+            state = self.state.lock();
+        }
+    }
+
+    /// Rings `bell` once `value` is reached: `first` of the bells for that value, or else last.
+    fn ring_at(&self, value: u64, bell: &Bell, first: bool) {
+        let mut state = self.state.lock();
+        if self.reached.load() >= value {
+            drop(state);
+            return bell.ring(value);
+        }
+        if first { state.bells.add_first(value, bell) } else { state.bells.add(value, bell) }
+    }
+}
+
+impl Port for CpuQueue {
+    type Error = Error;
+
+    fn query(&self) -> Progress<Error> {
+        let progress = Progress::at(self.0.reached.load());
+        // The line tells whether to look, which saves a spinner a second cache miss.
+        match self.0.reached.error().and_then(|_| self.0.fault.get()) {
+            Some((value, error)) => progress.failed_from(*value, error.clone()),
+            None => progress,
+        }
+    }
+
+    fn word(&self) -> Option<&Line> {
+        Some(&self.0.reached)
+    }
+
+    fn notify(&self, value: u64, bell: &Bell) -> bool {
+        self.0.ring_at(value, bell, false);
+        true
+    }
+}
+
+impl Queue for CpuQueue {
+    unsafe fn submit(&self, value: u64, command: &mut Command) -> Result<()> {
+        let work = match command {
+            Command::Write { from, to }
+            | Command::Read { from, to }
+            | Command::Copy { from, to } => CpuWork::Copy {
+                from: ((&*from).into(), 0),
+                to: ((&*to).into(), 0),
+                width: to.bytes,
+                rows: 1,
+            },
+            Command::Copy2d { from, from_pitch, to, to_pitch, width, rows } => {
+                let (from, to) = (((&*from).into(), *from_pitch), ((&*to).into(), *to_pitch));
+                CpuWork::Copy { from, to, width: *width, rows: *rows }
+            }
+            Command::Fill { to, pattern } => CpuWork::Fill((&*to).into(), pattern.clone()),
+            Command::Repeat { .. } => unreachable!("this back end takes every fill"),
+            Command::Launch(launch) => CpuWork::Launch(Job::new(launch)),
+            Command::Stamp(stamp) => CpuWork::Stamp(stamp.clone()),
+            Command::Foreign { buffers, closure, .. } => {
+                let raw = Raw::new(RawStream::Cpu, buffers, |region| {
+                    region.host().wrapping_sub(region.offset).cast()
+                });
+                CpuWork::Foreign(raw, closure.take())
+            }
+        };
+        self.push(value, work);
+        Ok(())
+    }
+
+    fn record(&self, value: u64) -> Result<()> {
+        self.push(value, CpuWork::Nothing);
+        Ok(())
+    }
+
+    fn flush(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn fence(&self, value: u64) -> Result<Fence> {
+        Ok(Box::new(CpuWork::Wait(self.0.clone(), value)))
+    }
+
+    fn wait(&self, fence: Fence) -> Result<()> {
+        self.push(0, *fence.downcast().expect("a fence is of the same device"));
+        Ok(())
+    }
+}

@@ -1,0 +1,267 @@
+//! A stream as a counter: what is put into it.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
+
+use wakeline_core::{Bell, Line, Port, Progress};
+
+use super::activity::Tally;
+use super::command::Encoder;
+use super::context::{Context, new_stream};
+use super::events::Event;
+use super::marks::{Mark, Marks, Timing};
+use super::sys::{self, Api, Bound, Scope};
+use crate::{
+    Command, Error, Fence, Origin, Priority, Queue, RawStream, Result, Stamp, foreign_stream,
+};
+
+/// A launch blocks once about 1,000 calls are pending on a stream. Writes, records and waits are
+/// counted as well, and this leaves room for the longest command and for some foreign work.
+pub(super) const MOST_CALLS: usize = 640;
+
+/// The atomics are only set by the thread whose turn it is to submit.
+pub(super) struct CudaQueue {
+    tally: Arc<Tally>,
+    /// How many calls the stream had at its last mark, and at its last flush.
+    marked: AtomicU64,
+    flushed: AtomicU64,
+    /// See [`Pool::order`](super::memory::Pool::order).
+    allocations_seen: AtomicU64,
+    /// Whether other code has had the handle, and so may have begun a graph capture on it.
+    exposed: AtomicBool,
+    /// Set once a graph may have taken a command, and so may use its memory at any later time. No
+    /// mark is made after that, so the runtime never sees the command finish, and leaks what it holds.
+    captured: OnceLock<Error>,
+    marks: Arc<Marks>,
+}
+
+impl CudaQueue {
+    pub fn new(context: Arc<Context>, origin: &Origin) -> Result<Self> {
+        let (driver, (lowest, highest)) = (context.bind()?, context.priorities);
+        let (stream, owner) = match origin {
+            Origin::New(Priority::Low) => (new_stream(&driver, lowest)?, None),
+            Origin::New(Priority::Normal) => (new_stream(&driver, 0)?, None),
+            Origin::New(Priority::High) => (new_stream(&driver, highest)?, None),
+            Origin::Adopted(raw, owner) => (adopt(&context, &driver, *raw)?, Some(owner.clone())),
+        };
+        let exposed = AtomicBool::new(owner.is_some());
+        // A graph that took a write to the word would repeat it after the word has been freed.
+        let has_word = !owner.as_ref().is_some_and(|owner| owner.is::<super::SafeOwner>());
+        let marks = Arc::new(Marks::new(context, stream, owner, has_word));
+        Ok(Self {
+            tally: marks.context.activity.add(marks.clone()),
+            marked: AtomicU64::new(0),
+            flushed: AtomicU64::new(0),
+            allocations_seen: AtomicU64::new(0),
+            exposed,
+            captured: OnceLock::new(),
+            marks,
+        })
+    }
+
+    /// The driver, if what is now put into the stream will run.
+    #[inline]
+    fn bind(&self) -> Result<Bound> {
+        let driver = self.marks.context.bind()?;
+        if self.exposed.load(Relaxed) {
+            self.captured.get().map_or(Ok(()), |error| Err(error.clone()))?;
+            refuse_capture(&driver, self.marks.stream)?;
+        }
+        Ok(driver)
+    }
+
+    #[inline]
+    fn count(&self, calls: u64) -> u64 {
+        let calls = self.tally.calls.load(Relaxed) + calls;
+        self.tally.calls.store(calls, Relaxed);
+        calls
+    }
+
+    /// Queues a mark for `value`. The word comes first, so that it has been written, and may be
+    /// reused, once the event has finished. A timed mark has none, which would add to the time.
+    fn mark(&self, driver: &Bound, value: u64, stamp: Option<Stamp>) -> Result<()> {
+        let context @ Context { events, .. } = &*self.marks.context;
+        let event = events.take(driver, stamp.is_some())?;
+        let timing = stamp.map(|stamp| Timing { stamp, reading: context.read_clock(driver) });
+        // SAFETY: the handles are this context's, and the word is mapped and the stream's own.
+        let (written, recorded) = unsafe {
+            let word = self.marks.word.as_ref().filter(|_| timing.is_none());
+            let written = word.is_some_and(|word| {
+                driver.stream_write(self.marks.stream, word.device, value, 0).code == 0
+            });
+            (written, driver.event_record(event.raw, self.marks.stream).ok())
+        };
+        self.count(u64::from(written) + 1);
+        // An event that went into a capture which has begun meanwhile never finishes.
+        let is_adopted = self.marks.owner.is_some();
+        let is_queued =
+            || if is_adopted { refuse_capture(driver, self.marks.stream) } else { Ok(()) };
+        if let Err(error) = recorded.and_then(|()| is_queued()) {
+            self.marks.abandon_word();
+            events.put(event);
+            return Err(error);
+        }
+        let twin = self.twin(driver);
+        let calls = self.count(twin.is_some().into());
+        self.marked.store(calls, Relaxed);
+        self.marks.push(Mark { value, event, twin, calls, timing }, written);
+        Ok(())
+    }
+
+    /// Records a mark's [`twin`](Mark::twin), if it needs one. Without it, the mark is polled for.
+    fn twin(&self, driver: &Bound) -> Option<Event> {
+        let Context { events, sleepiness, .. } = &*self.marks.context;
+        if driver.api != Api::Hip || !sleepiness.sleeps() {
+            return None;
+        }
+        let twin = events.take(driver, false).ok()?;
+        // SAFETY: the handles are this context's.
+        if unsafe { driver.event_record(twin.raw, self.marks.stream) }.code != 0 {
+            events.put(twin);
+            return None;
+        }
+        Some(twin)
+    }
+
+    /// Puts a command other than a stamp into the stream. `Err` means that none of it is there.
+    ///
+    /// # Safety
+    /// The terms of [`Queue::submit`].
+    unsafe fn encode(&self, driver: &Bound, value: u64, command: &mut Command) -> Result<()> {
+        let context = &*self.marks.context;
+        if let Some(pool) = &context.pool {
+            let mut seen = self.allocations_seen.load(Relaxed);
+            // SAFETY: the stream is this context's.
+            self.count(unsafe { pool.order(driver, self.marks.stream, &mut seen) }?.into());
+            self.allocations_seen.store(seen, Relaxed);
+        }
+        let mut encoder = Encoder { context, driver, stream: self.marks.stream, calls: 0 };
+        let is_closure = matches!(command, Command::Foreign { .. });
+        let _closure = is_closure.then(|| context.activity.enter_closure(&self.tally));
+        // SAFETY: by this function's terms.
+        let mut result = unsafe { encoder.encode(command) };
+        let (calls, is_adopted) = (self.count(encoder.calls), self.marks.owner.is_some());
+        if is_closure {
+            self.exposed.store(true, Relaxed);
+            self.tally.after_closure.store(calls, Relaxed);
+        }
+        if (is_closure || is_adopted) && encoder.calls > 0 {
+            // A closure may have left another context current. It or the stream's owner may have
+            // begun a capture, which would then have this command.
+            let driver = self.bind().inspect_err(|error| _ = self.captured.set(error.clone()));
+            // The owner may also begin one later, and then no record could cover this command.
+            let mark = |driver| if is_adopted { self.mark(&driver, value, None) } else { Ok(()) };
+            result = result.and(driver.and_then(mark));
+        }
+        match result {
+            Err(error) if encoder.calls > 0 => {
+                self.marks.fail(value, error);
+                Ok(())
+            }
+            result => result,
+        }
+    }
+}
+
+impl Drop for CudaQueue {
+    fn drop(&mut self) {
+        self.marks.context.activity.remove(&self.tally);
+    }
+}
+
+fn adopt(context: &Context, driver: &Bound, raw: RawStream) -> Result<sys::Stream> {
+    let ours = Scope::of_stream(raw).filter(|(scope, _)| *scope == context.scope);
+    let (_, stream) = ours.ok_or_else(|| foreign_stream(raw, context.scope.raw()))?;
+    if stream.0.addr() == sys::PER_THREAD_STREAM.of(driver.api) as usize {
+        return Err(Error::invalid(
+            "cannot adopt the per-thread default stream: on our threads it is another stream",
+        ));
+    }
+    refuse_capture(driver, stream).map(|()| stream)
+}
+
+pub(super) fn refuse_capture(driver: &Bound, stream: sys::Stream) -> Result<()> {
+    let mut status = sys::NOT_CAPTURING.of(driver.api);
+    // SAFETY: the stream is valid, and the call only writes the status.
+    unsafe { driver.capture_status(stream, &mut status) }.if_supported()?;
+    if status != sys::NOT_CAPTURING.of(driver.api) {
+        return Err(Error::invalid(
+            "the stream is capturing a graph, so its work is not running and cannot be awaited; \
+             end the capture first",
+        ));
+    }
+    Ok(())
+}
+
+impl Port for CudaQueue {
+    type Error = Error;
+
+    fn query(&self) -> Progress<Error> {
+        self.marks.query()
+    }
+
+    fn word(&self) -> Option<&Line> {
+        self.marks.word()
+    }
+
+    fn notify(&self, value: u64, bell: &Bell) -> bool {
+        self.marks.notify(value, bell)
+    }
+}
+
+impl Queue for CudaQueue {
+    unsafe fn submit(&self, value: u64, command: &mut Command) -> Result<()> {
+        let driver = self.bind()?;
+        match command {
+            Command::Stamp(stamp) => self.mark(&driver, value, Some(stamp.clone())),
+            Command::Foreign { closure: None, .. } => self.mark(&driver, value, None),
+            // SAFETY: by this function's terms.
+            _ => unsafe { self.encode(&driver, value, command) },
+        }
+    }
+
+    fn record(&self, value: u64) -> Result<()> {
+        if self.tally.calls.load(Relaxed) == self.marked.load(Relaxed) {
+            self.marks.extend(value);
+            return Ok(());
+        }
+        self.mark(&self.bind()?, value, None)
+    }
+
+    fn flush(&self) -> Result<()> {
+        let calls = self.tally.calls.load(Relaxed);
+        if !sys::batches_launches() || self.flushed.swap(calls, Relaxed) == calls {
+            return Ok(());
+        }
+        // A query would spoil a capture. Any other error also reaches the next query of a mark.
+        if let Ok(driver) = self.bind() {
+            // SAFETY: the stream is valid.
+            _ = unsafe { driver.stream_query(self.marks.stream) };
+        }
+        Ok(())
+    }
+
+    fn fence(&self, value: u64) -> Result<Fence> {
+        Ok(Box::new(self.marks.event_for(value)))
+    }
+
+    fn wait(&self, fence: Fence) -> Result<()> {
+        let fence = fence.downcast::<Option<Event>>().expect("a fence is of the same device");
+        let Some(event) = *fence else { return Ok(()) };
+        let driver = self.bind()?;
+        // SAFETY: both are valid, and the driver keeps the state that the event has now.
+        unsafe { driver.stream_wait(self.marks.stream, event.raw, 0) }.ok()?;
+        self.count(1);
+        if self.marks.owner.is_some() {
+            // As for a command. If this fails, the next record tries again.
+            _ = self.mark(&driver, self.marks.last(), None);
+        }
+        Ok(())
+    }
+
+    fn is_full(&self) -> bool {
+        let finished = self.marks.finished_calls.load(Relaxed);
+        self.tally.calls.load(Relaxed).saturating_sub(finished) >= MOST_CALLS as u64
+    }
+}

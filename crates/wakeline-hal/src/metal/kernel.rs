@@ -1,0 +1,161 @@
+//! Builds kernels from MSL or WGSL, and reads from Metal's reflection what they take.
+
+use std::sync::Arc;
+
+use super::command::SHARED_GRAIN;
+use super::translate::{self, Bindings, Translation};
+use super::{Context, Facts, MAX_BYTES, native};
+use crate::common::wgsl::refuse;
+use crate::{Code, KernelInfo, Language, NativeKernel, Parameter, Result};
+
+/// The version of MSL that a text is compiled as.
+#[derive(Clone, Copy)]
+pub(super) enum Dialect {
+    /// 3.0, which every supported system has.
+    Oldest,
+    /// The newest that the system and the device have.
+    Newest,
+}
+
+/// What Metal says of a kernel that it has compiled.
+#[derive(Clone, Default)]
+pub(super) struct Reflection {
+    pub name: String,
+    pub max_threads: usize,
+    /// Bytes of the threadgroup variables in its body.
+    pub own_shared: usize,
+    pub slots: Vec<Slot>,
+}
+
+/// A parameter that the host has to set. Each kind has indices of its own.
+#[derive(Clone)]
+pub(super) enum Slot {
+    /// A pointer or a reference to `bytes`, in the `device` or the `constant` address space.
+    Buffer { index: usize, bytes: usize, writable: bool },
+    /// A pointer in the `threadgroup` address space.
+    Shared { index: usize },
+    /// A texture, a sampler or the like, by its name.
+    Other(String),
+}
+
+pub(super) struct MetalKernel {
+    pub pipeline: native::Pipeline,
+    pub interface: Interface,
+    _context: Arc<Context>,
+}
+
+impl NativeKernel for MetalKernel {}
+
+/// Where a launch's arguments go.
+pub(super) enum Interface {
+    /// Argument `n` is `[[buffer(n)]]`, if that is `declared`. The grid's shared memory is at the
+    /// threadgroup index `shared`.
+    Msl {
+        declared: Vec<usize>,
+        shared: Option<usize>,
+    },
+    Wgsl(Bindings),
+}
+
+fn compile(
+    device: &native::Device,
+    text: &str,
+    dialect: Dialect,
+) -> Result<Vec<(Reflection, native::Pipeline)>> {
+    device.compile(text, dialect).map_err(|(call, failure)| failure.of_build(call))
+}
+
+/// Compiles `text` of our own, and gives the kernels called `names`.
+fn compile_named<const N: usize>(
+    device: &native::Device,
+    text: &str,
+    names: [&str; N],
+) -> Result<[(Reflection, native::Pipeline); N]> {
+    let mut all = compile(device, text, Dialect::Oldest)?;
+    if let Some(name) = names.iter().find(|name| all.iter().all(|(found, _)| found.name != **name))
+    {
+        return Err(refuse(name, "is missing from the library that Metal compiled"));
+    }
+    Ok(names.map(|name| {
+        all.swap_remove(all.iter().position(|(found, _)| found.name == name).expect("it is there"))
+    }))
+}
+
+/// The kernels of `transfer.metal`.
+pub(super) fn copiers(device: &native::Device) -> Result<[native::Pipeline; 2]> {
+    let built = compile_named(device, include_str!("transfer.metal"), ["copy_bytes", "copy_words"]);
+    Ok(built?.map(|(_, pipeline)| pipeline))
+}
+
+pub(super) fn build(
+    context: &Arc<Context>,
+    source: &Code,
+) -> Result<Vec<(KernelInfo, Box<dyn NativeKernel>)>> {
+    let Context { device, facts, .. } = &**context;
+    let kernel = |(info, interface), pipeline| {
+        (info, Box::new(MetalKernel { pipeline, interface, _context: context.clone() }) as _)
+    };
+    if let Some(code) = source.form(Language::Msl) {
+        let all = compile(device, &String::from_utf8_lossy(code), Dialect::Newest)?;
+        let describe = |(found, pipeline)| Ok(kernel(describe_msl(facts, found)?, pipeline));
+        return all.into_iter().map(describe).collect();
+    }
+    let lacking = || source.lacks("wgsl").then("metal builds MSL or WGSL");
+    let all = translate::to_msl(source.form(Language::Wgsl).ok_or_else(lacking)?, facts)?;
+    let build = |translation: Translation| {
+        let [(found, pipeline)] = compile_named(device, &translation.text, [&translation.function])
+            .map_err(|why| refuse(&translation.info.name, format_args!("failed as MSL: {why}")))?;
+        Ok(kernel(describe_wgsl(translation, &found)?, pipeline))
+    };
+    all.into_iter().map(build).collect()
+}
+
+fn describe_msl(facts: &Facts, found: Reflection) -> Result<(KernelInfo, Interface)> {
+    let Reflection { name, max_threads, own_shared, slots } = found;
+    let (mut params, mut declared, mut shared) = (Vec::new(), Vec::new(), None);
+    for slot in slots {
+        match slot {
+            Slot::Buffer { index, bytes, writable } => {
+                params.resize(params.len().max(index + 1), Parameter::Unknown);
+                let by_value = !writable && (1..=MAX_BYTES).contains(&bytes);
+                params[index] =
+                    if by_value { Parameter::Constant(bytes) } else { Parameter::Buffer };
+                declared.push(index);
+            }
+            Slot::Shared { index } if shared.replace(index).is_some() => {
+                return Err(refuse(&name, "has two threadgroup parameters; split one into parts"));
+            }
+            Slot::Shared { .. } => {}
+            Slot::Other(param) => {
+                let why = format_args!("takes {param:?}, but an argument is a buffer or a value");
+                return Err(refuse(&name, why));
+            }
+        }
+    }
+    let most_shared = facts.max_shared.saturating_sub(own_shared) / SHARED_GRAIN * SHARED_GRAIN;
+    let info = KernelInfo {
+        name,
+        params: Some(params),
+        max_threads,
+        max_block: facts.max_block,
+        max_blocks: KernelInfo::MAX_BLOCKS,
+        max_blocks_name: None,
+        // A thread's position has 32 bits.
+        max_grid_threads: u32::MAX as usize,
+        linear_block: KernelInfo::LINEAR_BLOCK.min(max_threads).min(facts.max_block[0]).max(1),
+        fixed_block: None,
+        shared: (shared.is_some().into(), most_shared),
+    };
+    Ok((info, Interface::Msl { declared, shared }))
+}
+
+fn describe_wgsl(translation: Translation, found: &Reflection) -> Result<(KernelInfo, Interface)> {
+    let Translation { info, bindings, .. } = translation;
+    let (threads, most) = (info.max_threads, found.max_threads);
+    if threads > most {
+        let limit = "its pipeline's maxTotalThreadsPerThreadgroup";
+        let why = format_args!("has {threads} threads in a workgroup, and {limit} is {most}");
+        return Err(refuse(&info.name, why));
+    }
+    Ok((info, Interface::Wgsl(bindings)))
+}

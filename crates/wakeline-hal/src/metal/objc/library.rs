@@ -1,0 +1,139 @@
+//! Metal's compiler, and its reflection.
+
+use objc2::rc::Retained;
+use objc2::runtime::ProtocolObject;
+use objc2::{Message, available, msg_send};
+use objc2_foundation::{NSArray, NSDictionary, NSError, NSString};
+use objc2_metal::{
+    MTLBinding, MTLBindingAccess, MTLBindingType, MTLBufferBinding, MTLCompileOptions,
+    MTLComputePipelineState, MTLDevice, MTLFunction, MTLFunctionConstantValues, MTLFunctionType,
+    MTLGPUFamily, MTLLanguageVersion, MTLLibrary, MTLMathFloatingPointFunctions, MTLMathMode,
+    MTLPipelineOption,
+};
+
+use super::{Device, Object, failure, pooled};
+use crate::metal::error::Failure;
+use crate::metal::kernel::{Dialect, Reflection, Slot};
+
+pub struct Pipeline(pub(super) Object<dyn MTLComputePipelineState>);
+
+/// The error has the name of the call.
+type Built<T> = Result<T, (&'static str, Failure)>;
+
+fn by(call: &'static str) -> impl Fn(Retained<NSError>) -> (&'static str, Failure) {
+    move |error| (call, failure(&error))
+}
+
+/// Reads a collection that may be nil when it is empty, on which its binding would panic.
+macro_rules! collection {
+    ($object:expr, $getter:ident as $type:ty) => {{
+        // SAFETY: each use names a property of its object, with the type that the header gives it.
+        let collection: Option<Retained<$type>> = unsafe { msg_send![$object, $getter] };
+        collection
+    }};
+}
+
+impl Device {
+    /// Every kernel of `text`. It blocks.
+    pub(in crate::metal) fn compile(
+        &self,
+        text: &str,
+        dialect: Dialect,
+    ) -> Built<Vec<(Reflection, Pipeline)>> {
+        pooled(|| {
+            let (text, options) = (NSString::from_str(text), self.options(dialect));
+            let library = self.0.newLibraryWithSource_options_error(&text, Some(&options));
+            let (library, mut kernels) = (library.map_err(by("newLibraryWithSource"))?, Vec::new());
+            let names = collection!(&*library, functionNames as NSArray<NSString>);
+            for name in items(names) {
+                let function = library.newFunctionWithName(&name);
+                let is_kernel = |function: &Retained<ProtocolObject<dyn MTLFunction>>| {
+                    function.functionType() == MTLFunctionType::Kernel
+                };
+                let Some(mut function) = function.filter(is_kernel) else { continue };
+                let constants =
+                    collection!(&*function, functionConstantsDictionary as NSDictionary);
+                if constants.is_some_and(|constants| constants.count() > 0) {
+                    // A pipeline of a function that has not been specialised is an abort.
+                    let none = MTLFunctionConstantValues::new();
+                    function = library
+                        .newFunctionWithName_constantValues_error(&name, &none)
+                        .map_err(by("newFunctionWithName"))?;
+                }
+                kernels.push(self.pipeline(name.to_string(), &function)?);
+            }
+            Ok(kernels)
+        })
+    }
+
+    fn options(&self, dialect: Dialect) -> Retained<MTLCompileOptions> {
+        let options = MTLCompileOptions::new();
+        // The default would hang on the SDK that the program was linked with.
+        options.setLanguageVersion(match dialect {
+            Dialect::Newest
+                if available!(macos = 26.0) && self.0.supportsFamily(MTLGPUFamily::Metal4) =>
+            {
+                MTLLanguageVersion::Version4_0
+            }
+            Dialect::Newest if available!(macos = 15.0) => MTLLanguageVersion::Version3_2,
+            Dialect::Newest if available!(macos = 14.0) => MTLLanguageVersion::Version3_1,
+            _ => MTLLanguageVersion::Version3_0,
+        });
+        // Fast maths is Metal's default, and no other back end's.
+        if available!(macos = 15.0) {
+            options.setMathMode(MTLMathMode::Safe);
+            options.setMathFloatingPointFunctions(MTLMathFloatingPointFunctions::Precise);
+        } else {
+            #[expect(deprecated, reason = "its successors came with macOS 15")]
+            options.setFastMathEnabled(false);
+        }
+        options
+    }
+
+    fn pipeline(
+        &self,
+        name: String,
+        function: &ProtocolObject<dyn MTLFunction>,
+    ) -> Built<(Reflection, Pipeline)> {
+        let (mut reflection, wanted) =
+            (None, MTLPipelineOption::BindingInfo | MTLPipelineOption::BufferTypeInfo);
+        // SAFETY: the function is a specialised kernel. What it does is for its launches to answer.
+        let state = unsafe {
+            self.0.newComputePipelineStateWithFunction_options_reflection_error(
+                function,
+                wanted,
+                Some(&mut reflection),
+            )
+        };
+        let state = state.map_err(by("newComputePipelineState"))?;
+        let bindings = reflection.and_then(|reflection| {
+            collection!(&*reflection, bindings as NSArray<ProtocolObject<dyn MTLBinding>>)
+        });
+        let reflection = Reflection {
+            name,
+            max_threads: state.maxTotalThreadsPerThreadgroup(),
+            own_shared: state.staticThreadgroupMemoryLength(),
+            slots: items(bindings).map(slot).collect(),
+        };
+        Ok((reflection, Pipeline(Object::new(state))))
+    }
+}
+
+fn items<T: Message>(array: Option<Retained<NSArray<T>>>) -> impl Iterator<Item = Retained<T>> {
+    array.into_iter().flat_map(|array| array.to_vec())
+}
+
+fn slot(binding: Retained<ProtocolObject<dyn MTLBinding>>) -> Slot {
+    let index = binding.index();
+    match binding.r#type() {
+        MTLBindingType::Buffer => {
+            let writable = binding.access() != MTLBindingAccess::ReadOnly;
+            // SAFETY: a binding's type says which protocol it has.
+            let buffer: Retained<ProtocolObject<dyn MTLBufferBinding>> =
+                unsafe { Retained::cast_unchecked(binding) };
+            Slot::Buffer { index, bytes: buffer.bufferDataSize(), writable }
+        }
+        MTLBindingType::ThreadgroupMemory => Slot::Shared { index },
+        _ => Slot::Other(binding.name().to_string()),
+    }
+}

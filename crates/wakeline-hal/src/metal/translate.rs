@@ -1,0 +1,93 @@
+//! WGSL to MSL.
+//!
+//! Binding `n` becomes `[[buffer(n)]]`, so the scalars follow the buffers. After them comes a table
+//! of sizes, as a pointer in MSL has no length.
+
+use naga::back::msl::{self, BindTarget, EntryPointResources, Options, PipelineOptions};
+use naga::valid::Capabilities;
+use naga::{AddressSpace, ResourceBinding};
+
+use super::command::SHARED_GRAIN;
+use super::{Facts, MAX_BYTES};
+use crate::common::wgsl::{self, Layout, Limit, Limits, Shader, did_not_compile};
+use crate::{KernelInfo, Result};
+
+/// The entries of a kernel's table of buffers.
+const SLOTS: usize = 31;
+
+/// What every GPU has that macOS 13 runs on.
+const ALLOWED: Capabilities = Capabilities::SHADER_FLOAT16
+    .union(Capabilities::SHADER_INT16)
+    .union(Capabilities::SHADER_INT64)
+    .union(Capabilities::SUBGROUP)
+    .union(Capabilities::SUBGROUP_BARRIER);
+
+/// One entry point as MSL.
+pub(super) struct Translation {
+    pub text: String,
+    /// Its name there, which differs if MSL reserves the original.
+    pub function: String,
+    pub info: KernelInfo,
+    pub bindings: Bindings,
+}
+
+pub(super) struct Bindings {
+    pub layout: Layout,
+    /// For each entry of the table of sizes, the binding whose size it is, if the kernel uses it.
+    pub sized: Vec<Option<usize>>,
+    /// The index and the length of each workgroup variable, which is a `threadgroup` parameter.
+    pub shared: Vec<(usize, usize)>,
+}
+
+pub(super) fn to_msl(code: &[u8], facts: &Facts) -> Result<Vec<Translation>> {
+    let limits = Limits {
+        threads: Limit { name: "maxThreadsPerThreadgroup", most: facts.max_block[0] },
+        block: Limit { name: "maxThreadsPerThreadgroup", most: facts.max_block },
+        blocks: Limit { name: "the limit", most: KernelInfo::MAX_BLOCKS },
+        shared: Limit { name: "maxThreadgroupMemoryLength", most: facts.max_shared },
+        buffers: Limit { name: "what Metal's table of buffers leaves", most: SLOTS - 2 },
+        buffer_bytes: Limit { name: "the most that WGSL addresses", most: u32::MAX as usize - 3 },
+        scalar_bytes: Limit { name: "the limit of setBytes", most: MAX_BYTES },
+    };
+    wgsl::compile(code, ALLOWED, &limits)?.into_iter().map(translate).collect()
+}
+
+fn translate(shader: Shader) -> Result<Translation> {
+    let Shader { module, analysis, layout, mut info } = shader;
+    let (uses, mut sized, mut shared) = (analysis.get_entry_point(0), Vec::new(), Vec::new());
+    let sizes_buffer = Some(layout.buffers.len() as msl::Slot + 1);
+    let mut resources = EntryPointResources { sizes_buffer, ..Default::default() };
+    for (handle, global) in module.global_variables.iter() {
+        let at = global.binding.filter(|_| !uses[handle].is_empty());
+        if let Some(at @ ResourceBinding { binding, .. }) = at {
+            let (buffer, mutable) =
+                (Some(binding as msl::Slot), global.space != AddressSpace::Uniform);
+            resources.resources.insert(at, BindTarget { buffer, mutable, ..Default::default() });
+        }
+        let ty = &module.types[global.ty].inner;
+        if global.space == AddressSpace::WorkGroup && !uses[handle].is_empty() {
+            // naga gives these no index, so Metal numbers them in order.
+            let bytes = ty.size(module.to_ctx()) as usize;
+            shared.push((shared.len(), bytes.next_multiple_of(SHARED_GRAIN)));
+        }
+        if ty.needs_host_buffer_byte_size(&module.types) {
+            sized.push(at.map(|at| at.binding as usize));
+        }
+    }
+    // naga's `arrayLength` cannot give 0: it wraps round, and the kernel would run wild.
+    layout.need_an_element(&mut info, false, |binding| binding.measured);
+    let options = Options {
+        lang_version: (3, 0),
+        per_entry_point_map: [(layout.name.clone(), resources)].into(),
+        fake_missing_bindings: false,
+        bounds_check_policies: wgsl::bounds_checks(),
+        // That a kernel ends is among the terms of a launch.
+        force_loop_bounding: false,
+        ..Options::default()
+    };
+    let (text, mut written) =
+        msl::write_string(&module, &analysis, &options, &PipelineOptions::default())
+            .map_err(did_not_compile)?;
+    let function = written.entry_point_names.remove(0).map_err(did_not_compile)?;
+    Ok(Translation { text, function, info, bindings: Bindings { layout, sized, shared } })
+}

@@ -1,0 +1,150 @@
+//! Buffers on the device, and mapped buffers as pinned host memory.
+
+use std::any::Any;
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::Arc;
+
+use cl3::command_queue::{
+    enqueue_map_buffer, enqueue_unmap_mem_object, enqueue_write_buffer, finish,
+};
+use cl3::error_codes::{CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST, CL_OUT_OF_RESOURCES};
+use cl3::event::{CL_EVENT_COMMAND_EXECUTION_STATUS, get_event_info, wait_for_events};
+use cl3::memory::{
+    CL_MAP_READ, CL_MAP_WRITE, CL_MEM_ALLOC_HOST_PTR, CL_MEM_READ_WRITE, create_buffer,
+};
+use cl3::types::{CL_BLOCKING, CL_NON_BLOCKING};
+
+use super::Context;
+use super::handle::{Call, Owned};
+use super::view::Views;
+use crate::common::exit::Busy;
+use crate::{DeviceKind, ErrorKind, Memory, Place, Region, Result, SLICE_ALIGN};
+
+pub(super) struct ClMemory {
+    /// Before `buffer`, so that they are released first.
+    pub views: Views,
+    buffer: Owned,
+    /// Null for device memory. Host memory stays mapped, and is only ever used by its address.
+    mapped: *mut c_void,
+    context: Arc<Context>,
+}
+
+// SAFETY: the mapping is plain memory, and the runtime orders all access to it.
+unsafe impl Send for ClMemory {}
+// SAFETY: as above.
+unsafe impl Sync for ClMemory {}
+
+pub(super) fn create(context: &Context, flags: u64, bytes: usize) -> Result<Owned> {
+    // SAFETY: the context is alive, and no host pointer is given.
+    let buffer = unsafe {
+        create_buffer(context.context.raw(), CL_MEM_READ_WRITE | flags, bytes, ptr::null_mut())
+    };
+    buffer.call("clCreateBuffer").map(Owned::memory)
+}
+
+/// A buffer that has its memory. Most drivers allocate only at a buffer's first use, when a failure
+/// would be the stream's and the pool could no longer give way.
+fn on_device(context: &Context, bytes: usize) -> Result<Owned> {
+    match context.kind {
+        DeviceKind::Gpu => {}
+        // It is the same memory there, and comes at once.
+        DeviceKind::Cpu => return create(context, CL_MEM_ALLOC_HOST_PTR, bytes),
+        // Oclgrind is such a device, and crashes if a worker runs a command beside a stream's.
+        _ => return create(context, 0, bytes),
+    }
+    static BYTE: u8 = 0;
+    let (buffer, byte) = (create(context, 0, bytes)?, (&raw const BYTE).cast());
+    let mapper = context.mapper.lock();
+    let queue = mapper.raw();
+    // SAFETY: the buffer has a byte, and the source is there for good.
+    let write = unsafe {
+        enqueue_write_buffer(queue, buffer.raw(), CL_NON_BLOCKING, 0, 1, byte, 0, ptr::null())
+    };
+    let status = write.map(Owned::event).and_then(|event| {
+        // The wait's own error would not tell why the write failed.
+        let waited = wait_for_events(&[event.raw()]);
+        match i32::from(get_event_info(event.raw(), CL_EVENT_COMMAND_EXECUTION_STATUS)?) {
+            code @ ..0 => Err(code),
+            _ => waited,
+        }
+    });
+    let used = status.call("clEnqueueWriteBuffer").map_err(|error| match status {
+        // The first is how some drivers say it, and the second follows another buffer's failure.
+        Err(CL_OUT_OF_RESOURCES | CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST) => {
+            error.then_as(ErrorKind::OutOfMemory, "the buffer's first use failed")
+        }
+        _ => error,
+    });
+    used.map(|()| buffer)
+}
+
+/// The `cl_mem` that a region of device memory is in.
+#[inline]
+pub(super) fn buffer(region: &Region) -> *mut c_void {
+    region.native::<ClMemory>().buffer.raw()
+}
+
+impl ClMemory {
+    pub fn new(context: Arc<Context>, place: Place, bytes: usize) -> Result<Self> {
+        let mut mapped = ptr::null_mut();
+        let views = Views::default();
+        if place == Place::Device {
+            return Ok(Self { views, buffer: on_device(&context, bytes)?, mapped, context });
+        }
+        // A mapping is aligned only as far as the device's own types need.
+        let bytes = bytes + SLICE_ALIGN;
+        let buffer = create(&context, CL_MEM_ALLOC_HOST_PTR, bytes)?;
+        let mapper = context.mapper.lock();
+        let (queue, flags) = (mapper.raw(), CL_MAP_READ | CL_MAP_WRITE);
+        // SAFETY: the range is the whole of a live buffer.
+        let map = unsafe {
+            enqueue_map_buffer(
+                queue,
+                buffer.raw(),
+                CL_BLOCKING,
+                flags,
+                0,
+                bytes,
+                &mut mapped,
+                0,
+                ptr::null(),
+            )
+        };
+        Owned::event(map.call("clEnqueueMapBuffer")?);
+        drop(mapper);
+        Ok(Self { views, buffer, mapped, context })
+    }
+}
+
+impl Memory for ClMemory {
+    fn as_any(&self) -> &dyn Any {
+        self
+    }
+
+    fn is_reusable(&self) -> bool {
+        // Or all slices of the next buffer in it would be copied.
+        self.context.releases_views || !self.views.is_full()
+    }
+
+    fn host(&self) -> *mut u8 {
+        self.mapped.cast::<u8>().map_addr(|address| address.next_multiple_of(SLICE_ALIGN))
+    }
+}
+
+impl Drop for ClMemory {
+    fn drop(&mut self) {
+        // Like a release, this must not meet a driver whose statics the exit has destroyed.
+        if !self.mapped.is_null()
+            && let Some(_busy) = Busy::try_enter()
+        {
+            let mapper = self.context.mapper.lock();
+            let queue = mapper.raw();
+            // SAFETY: this is the buffer's one mapping, and nothing uses it any more.
+            let unmap = unsafe {
+                enqueue_unmap_mem_object(queue, self.buffer.raw(), self.mapped, 0, ptr::null())
+            };
+            _ = unmap.map(Owned::event).and_then(|_| finish(queue));
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! OpenCL 1.2 and later, loaded at run time.
+//!
+//! It uses `cl3`, the thin layer under `opencl3`, whose own owners panic when a release fails.
+
+mod callback;
+mod calls;
+mod command;
+mod device;
+mod gate;
+mod handle;
+mod kernel;
+mod memory;
+mod queue;
+mod view;
+
+use std::ptr;
+use std::sync::{Arc, Weak};
+
+use cl3::device::*;
+use cl3::types::cl_device_id;
+pub(super) use device::{adopt, device_of, find};
+use device::{property, size};
+use gate::Gate;
+use handle::{Call, Owned};
+
+use crate::common::exit;
+use crate::common::heap::Heap;
+use crate::support::sync::Mutex;
+use crate::{
+    Backend, Code, DeviceKind, Keep, KernelInfo, Memory, NativeKernel, Origin, Place, Queue,
+    RawDevice, Result, SLICE_ALIGN,
+};
+
+/// What every object of one device needs, and keeps alive.
+struct Context {
+    /// Maps pinned memory and gives a buffer its first use, so that these wait for no stream. Only
+    /// workers use it, and one at a time: it runs in order anyway, and Oclgrind's queues have no lock.
+    mapper: Mutex<Owned>,
+    context: Owned,
+    device: cl_device_id,
+    /// Sub-buffers start at multiples of this many bytes.
+    align: usize,
+    /// Whether a sub-buffer may be released while its parent is in use.
+    releases_views: bool,
+    /// The option that chooses the newest OpenCL C of the device, unless the user has chosen one.
+    language: &'static str,
+    /// Whether its events have times. rusticl 22.3 has no timer, and gives constants.
+    has_clock: bool,
+    max_block: [usize; 3],
+    local_memory: usize,
+    max_buffer: usize,
+    kind: DeviceKind,
+    gate: Mutex<Weak<Gate>>,
+    _owner: Option<Keep>,
+}
+
+impl Context {
+    fn raw(&self) -> RawDevice {
+        RawDevice::OpenCl { context: self.context.raw(), device: self.device }
+    }
+}
+
+// SAFETY: OpenCL's objects may be used from any thread. Kernels, the exception, have a lock.
+unsafe impl Send for Context {}
+// SAFETY: as above.
+unsafe impl Sync for Context {}
+
+struct OpenCl(Arc<Context>);
+
+fn create_context(device: cl_device_id) -> Result<Owned> {
+    let platform = property::<isize>(device, CL_DEVICE_PLATFORM)?;
+    let properties = [cl3::context::CL_CONTEXT_PLATFORM, platform, 0];
+    let context =
+        cl3::context::create_context(&[device], properties.as_ptr(), None, ptr::null_mut());
+    context.call("clCreateContext").map(Owned::context)
+}
+
+fn open(
+    device: cl_device_id,
+    kind: DeviceKind,
+    adopted: Option<(Owned, Keep)>,
+) -> Result<Arc<dyn Backend>> {
+    let _busy = exit::Busy::enter()?;
+    let (context, owner) = adopted.unzip();
+    let context = context.map_or_else(|| create_context(device), Ok)?;
+    exit::watch();
+    let sides = property::<Vec<usize>>(device, CL_DEVICE_MAX_WORK_ITEM_SIZES)?;
+    let align = (property::<u32>(device, CL_DEVICE_MEM_BASE_ADDR_ALIGN)? as usize / 8).max(1);
+    let version = property::<String>(device, CL_DEVICE_VERSION)?;
+    Ok(Arc::new(OpenCl(Arc::new(Context {
+        mapper: Mutex::new(queue::create(&context, device)?),
+        context,
+        device,
+        align,
+        releases_views: view::may_release(
+            &version,
+            &property::<String>(device, CL_DRIVER_VERSION)?,
+        ),
+        has_clock: property::<usize>(device, CL_DEVICE_PROFILING_TIMER_RESOLUTION)
+            .is_ok_and(|nanos| nanos > 0),
+        language: kernel::language(&version),
+        max_block: [0, 1, 2].map(|side| sides.get(side).copied().unwrap_or(1)),
+        max_buffer: size(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE)?,
+        local_memory: size(device, CL_DEVICE_LOCAL_MEM_SIZE)?,
+        kind,
+        gate: Mutex::default(),
+        _owner: owner,
+    }))))
+}
+
+impl Backend for OpenCl {
+    fn raw(&self) -> RawDevice {
+        self.0.raw()
+    }
+
+    fn queue(&self, origin: &Origin) -> Result<Box<dyn Queue>> {
+        exit::watch_main_thread();
+        Ok(Box::new(queue::ClQueue::new(self.0.clone(), origin)?))
+    }
+
+    fn depth(&self) -> usize {
+        // OpenCL states no depth. A GPU's ring is known to block at about 1,000 commands, while a
+        // driver on the CPU keeps a plain list.
+        if self.0.kind == DeviceKind::Cpu { 16_384 } else { 512 }
+    }
+
+    fn notifies_anywhere(&self) -> bool {
+        true
+    }
+
+    fn alloc(&self, place: Place, bytes: usize) -> Result<Box<dyn Memory>> {
+        // Pinned memory is padded, which would take the very largest past the device's limit.
+        if place == Place::Host && bytes + SLICE_ALIGN > self.0.max_buffer {
+            return Ok(Box::new(Heap::new(bytes)?));
+        }
+        Ok(Box::new(memory::ClMemory::new(self.0.clone(), place, bytes)?))
+    }
+
+    fn alloc_blocks(&self, place: Place, _: usize) -> bool {
+        place == Place::Host || self.0.kind == DeviceKind::Gpu
+    }
+
+    fn fills(&self, pattern: &[u8]) -> bool {
+        pattern.len().is_power_of_two() && pattern.len() <= command::MAX_PATTERN
+    }
+
+    fn build(&self, source: &Code) -> Result<Vec<(KernelInfo, Box<dyn NativeKernel>)>> {
+        let _busy = exit::Busy::enter()?;
+        let built = kernel::build(&self.0, source);
+        exit::watch();
+        built
+    }
+}

@@ -1,0 +1,209 @@
+//! A command queue as a counter.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use cl3::command_queue::*;
+use wakeline_core::{Bell, Port, Progress, Time};
+
+use super::Context;
+use super::callback::{self, Wanted};
+use super::calls::{Queued, State};
+use super::command::Encoder;
+use super::gate::Gate;
+use super::handle::{Call, Owned};
+use crate::common::burst;
+use crate::support::now;
+use crate::support::sync::{Mutex, MutexGuard};
+use crate::{
+    Command, DeviceKind, Error, ErrorKind, Fence, Keep, Origin, Queue, RawStream, Result,
+    foreign_stream,
+};
+
+/// The copies of slices that a queue may hold before it takes no more work. No pool counts them.
+const MOST_COPIED: usize = 64 << 20;
+
+pub(super) struct ClQueue {
+    /// Held across queries, but never where the driver may run a callback.
+    state: Mutex<State>,
+    queue: Owned,
+    /// Set for another library's queue.
+    owner: Option<Keep>,
+    context: Arc<Context>,
+}
+
+pub(super) fn create(context: &Owned, device: *mut c_void) -> Result<Owned> {
+    // SAFETY: the device is the context's. This is the call that 1.2 and later versions all have.
+    let queue = unsafe { create_command_queue(context.raw(), device, CL_QUEUE_PROFILING_ENABLE) };
+    queue.call("clCreateCommandQueue").map(Owned::queue)
+}
+
+impl ClQueue {
+    pub fn new(context: Arc<Context>, origin: &Origin) -> Result<Self> {
+        let (queue, owner) = match origin {
+            Origin::New(_) => (create(&context.context, context.device)?, None),
+            Origin::Adopted(raw, owner) => (adopt(&context, *raw)?, Some(owner.clone())),
+        };
+        Ok(Self { state: Mutex::default(), queue, owner, context })
+    }
+
+    /// The gate that `command` is to wait for, unless an earlier call already does.
+    fn gate_for(&self, command: &Command) -> Option<Arc<Gate>> {
+        if matches!(command, Command::Foreign { .. }) {
+            // Whoever has the raw queue may follow it without us.
+            drop(self.ungated());
+            return None;
+        }
+        let heeds =
+            matches!(command, Command::Write { .. } | Command::Read { .. } | Command::Launch(_));
+        if !heeds || self.owner.is_some() || !burst::is_on() {
+            return None;
+        }
+        if self.state.lock().gate.as_ref().is_some_and(|gate| gate.is_shut()) {
+            return None;
+        }
+        drop(self.ungated());
+        Gate::current(&self.context)
+    }
+
+    /// The state, once no call waits behind a gate.
+    fn ungated(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock();
+        while let Some(gate) = state.gate.take() {
+            drop(state);
+            let opened = gate.open();
+            drop(gate);
+            state = self.state.lock();
+            if let Err(error) = opened {
+                let from = state.reached + 1;
+                state
+                    .fault
+                    .note(from, error.then_as(ErrorKind::DeviceLost, "work cannot be started"));
+            }
+        }
+        state
+    }
+}
+
+fn adopt(context: &Context, raw: RawStream) -> Result<Owned> {
+    let queue = match raw {
+        // SAFETY: an adopted queue is valid.
+        RawStream::OpenCl { queue } if unsafe { super::device_of(queue) }? == context.raw() => {
+            queue
+        }
+        _ => return Err(foreign_stream(raw, context.raw())),
+    };
+    let properties = get_command_queue_info(queue, CL_QUEUE_PROPERTIES);
+    let properties = u64::from(properties.call("clGetCommandQueueInfo")?);
+    if properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE != 0 {
+        return Err(Error::invalid("cannot adopt an out-of-order queue: a stream runs in order"));
+    }
+    // SAFETY: the queue is valid, and the new reference gets an owner.
+    unsafe { retain_command_queue(queue) }.call("clRetainCommandQueue")?;
+    Ok(Owned::queue(queue))
+}
+
+impl Port for ClQueue {
+    type Error = Error;
+
+    fn query(&self) -> Progress<Error> {
+        let mut state = self.ungated();
+        if !state.fault.is_fatal()
+            && let Err(error) = state.advance()
+        {
+            let from = state.reached + 1;
+            state.fault.note(from, error.then_as(ErrorKind::DeviceLost, "work ended abnormally"));
+        }
+        state.fault.progress(state.reached)
+    }
+
+    fn notify(&self, value: u64, bell: &Bell) -> bool {
+        let mut state = self.ungated();
+        let Ok(event) = state.event_for(value) else { return false };
+        let heard = (state.number(state.place_of(value)), state.heard.clone());
+        if self.context.kind == DeviceKind::Cpu {
+            state.trusted = (heard.0, Time::ZERO);
+        }
+        drop(state);
+        let Some(event) = event else {
+            bell.ring(value);
+            return true;
+        };
+        let shares_thread = self.context.kind != DeviceKind::Cpu;
+        callback::request(&event, Wanted { value, bell: bell.clone(), heard, shares_thread })
+    }
+}
+
+impl Queue for ClQueue {
+    unsafe fn submit(&self, value: u64, command: &mut Command) -> Result<()> {
+        let mut encoder = Encoder::new(&self.context, &self.queue);
+        let gate = self.gate_for(command);
+        encoder.after = gate.as_deref().map(Gate::raw);
+        let stamp = match command {
+            Command::Stamp(stamp) if self.context.has_clock => Some((stamp.clone(), now())),
+            _ => None,
+        };
+        // SAFETY: by this function's terms.
+        let result = unsafe { encoder.encode(command) };
+        let Some(event) = encoder.events.pop() else { return result };
+        let mut state = self.state.lock();
+        state.release_spent();
+        if gate.is_some() {
+            state.gate = gate;
+        }
+        encoder.events.into_iter().for_each(|earlier| state.push(earlier, false));
+        if let Err(error) = result {
+            state.fault.note(value, error);
+        }
+        // Once the device is lost no query advances, so `value` is then never reached.
+        let Encoder { copied, temporaries: _temporaries, .. } = encoder;
+        state.calls.push_back(Queued {
+            event,
+            value,
+            stamp,
+            is_barrier: false,
+            copied,
+            _temporaries,
+        });
+        state.copied += copied;
+        Ok(())
+    }
+
+    fn record(&self, value: u64) -> Result<()> {
+        let state = &mut *self.state.lock();
+        let unfinished = state.calls.len() > state.spent;
+        match state.calls.back_mut() {
+            Some(last) if unfinished => last.value = value,
+            _ => state.reached = value,
+        }
+        Ok(())
+    }
+
+    fn flush(&self) -> Result<()> {
+        flush(self.queue.raw()).call("clFlush")
+    }
+
+    fn is_full(&self) -> bool {
+        self.state.lock().copied >= MOST_COPIED
+    }
+
+    fn fence(&self, value: u64) -> Result<Fence> {
+        let event = self.ungated().event_for(value)?;
+        // Another queue may wait only for work that has been flushed.
+        if event.is_some() {
+            self.flush()?;
+        }
+        Ok(Box::new(event))
+    }
+
+    fn wait(&self, fence: Fence) -> Result<()> {
+        let fence = fence.downcast::<Option<Owned>>().expect("a fence is of the same device");
+        let Some(event) = *fence else { return Ok(()) };
+        // rusticl ends the commands of a flush together, so the barrier would hold earlier ones.
+        self.flush()?;
+        // SAFETY: the list is one live event of this context.
+        let barrier = unsafe { enqueue_barrier_with_wait_list(self.queue.raw(), 1, &event.raw()) };
+        self.state.lock().push(Owned::event(barrier.call("clEnqueueBarrierWithWaitList")?), true);
+        Ok(())
+    }
+}

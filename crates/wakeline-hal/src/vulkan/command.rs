@@ -1,0 +1,222 @@
+//! Records one command into a batch.
+
+use ash::vk;
+use smallvec::SmallVec;
+
+use super::batch::Batch;
+use super::gpu::Gpu;
+use super::hazards::Use;
+use super::kernel::Pipeline;
+use super::memory::{Buffer, Range};
+use crate::common::wgsl::{Binding, Layout};
+use crate::{Command, Launch, Result};
+
+/// The most rows in one call.
+const ROWS: usize = 256;
+
+/// Small buffers that all streams use. They also keep the small heap's first block.
+pub(super) struct Constants {
+    /// Each byte at its own value: the source for the ends of a fill that are not whole words.
+    bytes: Buffer,
+    /// Without null descriptors, these stand for an empty argument that is read and one that is
+    /// written, as a binding cannot be empty. A stray write thus reaches no reader.
+    nothing: Option<[Buffer; 2]>,
+}
+
+impl Constants {
+    pub fn new(gpu: &std::sync::Arc<Gpu>) -> Result<Self> {
+        let bytes = Buffer::holding(gpu, &Vec::from_iter(0..=u8::MAX))?;
+        let zeros = || Buffer::holding(gpu, &[0; 16]);
+        let has_null = gpu.handles.features.null_descriptor;
+        Ok(Self { bytes, nothing: if has_null { None } else { Some([zeros()?, zeros()?]) } })
+    }
+
+    /// What is bound for an empty argument.
+    fn nothing(&self, written: bool) -> Range {
+        match &self.nothing {
+            // One byte holds no element.
+            Some(buffers) => buffers[usize::from(written)].whole(1),
+            None => Range { buffer: vk::Buffer::null(), offset: 0, bytes: vk::WHOLE_SIZE },
+        }
+    }
+}
+
+/// A GPU's watchdog times a whole submission, and amdgpu's allows two seconds. So a batch is ended
+/// at 16 launches, 4 Mi threads or 256 MiB of transfers, or a mix that weighs as much.
+pub(super) const FULL_LOAD: u64 = 256 << 20;
+
+/// How much of [`FULL_LOAD`] a command takes.
+pub(super) fn load(command: &Command) -> u64 {
+    match command {
+        Command::Write { to, .. }
+        | Command::Read { to, .. }
+        | Command::Copy { to, .. }
+        | Command::Copy2d { to, .. }
+        | Command::Fill { to, .. }
+        | Command::Repeat { to, .. } => to.bytes as u64,
+        Command::Launch(launch) => {
+            let sides = launch.blocks.iter().chain(&launch.block);
+            let load = sides.fold(FULL_LOAD >> 22, |all, side| all.saturating_mul(*side as u64));
+            load.clamp(FULL_LOAD / 16, FULL_LOAD)
+        }
+        Command::Stamp(_) | Command::Foreign { .. } => 0,
+    }
+}
+
+impl Batch {
+    /// `Err` has recorded no work. Foreign work is the queue's to handle.
+    ///
+    /// # Safety
+    /// As for [`Queue::submit`](crate::Queue::submit), and the batch has begun.
+    pub unsafe fn encode(&mut self, command: &Command, constants: &Constants) -> Result<()> {
+        match command {
+            Command::Write { from, to }
+            | Command::Read { from, to }
+            | Command::Copy { from, to } => {
+                self.copy(Range::of(from), Range::of(to));
+            }
+            Command::Copy2d { from, from_pitch, to, to_pitch, width, rows } => {
+                let pitches = [*from_pitch as u64, *to_pitch as u64];
+                self.copy_rows(
+                    Range::of(from),
+                    Range::of(to),
+                    pitches,
+                    *width as u64,
+                    *rows as u64,
+                );
+            }
+            Command::Fill { to, pattern } => self.fill(Range::of(to), pattern, constants),
+            Command::Repeat { from, to } => {
+                let target = Range::of(to);
+                self.copy(Range::of(from), target.part(0, from.bytes as u64));
+                for (offset, bytes) in to.doublings(from.bytes) {
+                    let (offset, bytes) = ((offset - to.offset) as u64, bytes as u64);
+                    self.copy(target.part(0, bytes), target.part(offset, bytes));
+                }
+            }
+            Command::Launch(launch) => return self.launch(launch, constants),
+            Command::Stamp(stamp) => return self.note_time(stamp),
+            Command::Foreign { .. } => {}
+        }
+        Ok(())
+    }
+
+    fn copy_regions(&self, from: Range, to: Range, regions: &[vk::BufferCopy]) {
+        // SAFETY: by the terms of `encode`, the regions are within live buffers and do not overlap.
+        unsafe { self.gpu().device.cmd_copy_buffer(self.commands, from.buffer, to.buffer, regions) }
+    }
+
+    fn copy(&mut self, from: Range, to: Range) {
+        self.order(&[(from, false), (to, true)]);
+        self.copy_regions(from, to, &[region(from.offset, to.offset, to.bytes)]);
+    }
+
+    fn copy_rows(&mut self, from: Range, to: Range, pitches: [u64; 2], width: u64, rows: u64) {
+        if pitches == [width; 2] {
+            return self.copy(from, to);
+        }
+        self.order(&[(from, false), (to, true)]);
+        let row = |row| region(from.offset + row * pitches[0], to.offset + row * pitches[1], width);
+        for first in (0..rows).step_by(ROWS) {
+            let regions: SmallVec<[_; ROWS]> = (first..rows).take(ROWS).map(row).collect();
+            self.copy_regions(from, to, &regions);
+        }
+    }
+
+    /// The driver fills whole words. Up to three bytes at either end are copied one by one.
+    fn fill(&mut self, to: Range, pattern: &[u8], constants: &Constants) {
+        self.order(&[(to, true)]);
+        let byte_at = |offset: u64| pattern[offset as usize % pattern.len()];
+        let end = to.offset + to.bytes;
+        let first_word = to.offset.next_multiple_of(4).min(end);
+        let words = (end - first_word) & !3;
+        if words > 0 {
+            let (device, word) =
+                (&self.gpu().device, u32::from_ne_bytes([0, 1, 2, 3].map(byte_at)));
+            // SAFETY: by the terms of `encode`, and the range is of whole words.
+            unsafe { device.cmd_fill_buffer(self.commands, to.buffer, first_word, words, word) };
+        }
+        let ends = (to.offset..first_word).chain(first_word + words..end);
+        let ends: SmallVec<[_; 6]> = ends.map(|at| region(byte_at(at).into(), at, 1)).collect();
+        if !ends.is_empty() {
+            self.copy_regions(constants.bytes.whole(256), to, &ends);
+        }
+    }
+
+    fn launch(&mut self, launch: &Launch, constants: &Constants) -> Result<()> {
+        let (kernel, compute) = (launch.native::<Pipeline>(), vk::PipelineBindPoint::COMPUTE);
+        let (layout, args) = (&kernel.layout, &launch.args[..]);
+        let words = |range: Range| range.part(0, range.bytes.next_multiple_of(4));
+        let used = |(region, &Binding { written, .. })| match region {
+            Some(region) => (words(Range::of(region)), written),
+            None => (constants.nothing(written), written),
+        };
+        let uses: SmallVec<[Use; 8]> =
+            Layout::regions(args).zip(&layout.buffers).map(used).collect();
+        let uniform = (layout.scalar_bytes > 0 && !kernel.pushes)
+            .then(|| self.uniform(layout.scalar_bytes, |to| layout.pack(args, to)))
+            .transpose()?;
+        let set = (!uses.is_empty() || uniform.is_some())
+            .then(|| self.describe(kernel, &uses, uniform))
+            .transpose()?;
+
+        self.order(&uses);
+        let bound = std::mem::replace(&mut self.pipeline, kernel.pipeline.raw());
+        let (device, commands, interface) =
+            (&self.gpu().device, self.commands, kernel.interface.raw());
+        let [x, y, z] = launch.blocks.map(|side| side as u32);
+        // SAFETY: by the terms of `encode`. The set and the constants are of the kernel's layout.
+        unsafe {
+            if bound != self.pipeline {
+                device.cmd_bind_pipeline(commands, compute, self.pipeline);
+            }
+            if let Some(set) = set {
+                device.cmd_bind_descriptor_sets(commands, compute, interface, 0, &[set], &[]);
+            }
+            if kernel.pushes {
+                let mut scalars =
+                    SmallVec::<[u8; 256]>::from_elem(0, layout.scalar_bytes.next_multiple_of(4));
+                layout.pack(args, &mut scalars);
+                device.cmd_push_constants(
+                    commands,
+                    interface,
+                    vk::ShaderStageFlags::COMPUTE,
+                    0,
+                    &scalars,
+                );
+            }
+            device.cmd_dispatch(commands, x, y, z);
+        }
+        Ok(())
+    }
+
+    fn describe(
+        &mut self,
+        kernel: &Pipeline,
+        buffers: &[Use],
+        uniform: Option<Range>,
+    ) -> Result<vk::DescriptorSet> {
+        let set = self.set(kernel.bindings.raw(), buffers.len() as u32)?;
+        let info = |Range { buffer, offset, bytes }| {
+            [vk::DescriptorBufferInfo { buffer, offset, range: bytes }]
+        };
+        let infos: SmallVec<[_; 8]> =
+            buffers.iter().map(|(range, _)| *range).chain(uniform).map(info).collect();
+        let write = |(binding, info)| {
+            vk::WriteDescriptorSet::default()
+                .dst_set(set)
+                .dst_binding(binding)
+                .descriptor_type(Pipeline::kind(&kernel.layout, binding))
+                .buffer_info(info)
+        };
+        let writes: SmallVec<[_; 8]> =
+            (0..).zip(infos.iter().map(|info| &info[..])).map(write).collect();
+        // SAFETY: the set is new, and the ranges are aligned and within the device's limits.
+        unsafe { self.gpu().device.update_descriptor_sets(&writes, &[]) };
+        Ok(set)
+    }
+}
+
+fn region(src_offset: u64, dst_offset: u64, size: u64) -> vk::BufferCopy {
+    vk::BufferCopy { src_offset, dst_offset, size }
+}

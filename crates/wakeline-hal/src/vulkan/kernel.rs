@@ -1,0 +1,264 @@
+//! Builds a compute pipeline for each entry point of WGSL or SPIR-V.
+
+use std::ffi::CString;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use ash::vk;
+use naga::back::spv;
+use naga::proc::BoundsCheckPolicy;
+use naga::valid::Capabilities;
+
+use super::gpu::Gpu;
+use super::handle::{Call, Owned};
+use super::undecorate::undecorate;
+use super::{atomics, spirv};
+use crate::common::exit::Busy;
+use crate::common::wgsl::{self, Layout, Limit, Limits, Shader};
+use crate::{Code, ErrorKind, KernelInfo, Language, NativeKernel, Result};
+
+pub(super) struct Pipeline {
+    pub pipeline: Owned<vk::Pipeline>,
+    pub interface: Owned<vk::PipelineLayout>,
+    pub bindings: Owned<vk::DescriptorSetLayout>,
+    pub layout: Layout,
+    /// Whether its scalars are push constants, and not a uniform.
+    pub pushes: bool,
+    /// Whether it has been launched.
+    pub ran: AtomicBool,
+}
+
+impl NativeKernel for Pipeline {}
+
+/// SPIR-V is taken where a source has both forms, as only Vulkan can use it.
+pub(super) fn build(
+    gpu: &Arc<Gpu>,
+    source: &Code,
+) -> Result<Vec<(KernelInfo, Box<dyn NativeKernel>)>> {
+    let built = |mut info, layout: Layout, pushes, words: &[u32]| {
+        atomics::check(words, gpu.handles.features)?;
+        if !gpu.handles.features.null_descriptor {
+            // A driver may round the stand-in for an empty buffer up to a word.
+            layout.need_an_element(&mut info, false, |binding| binding.measured);
+        }
+        Ok((info, Box::new(Pipeline::new(gpu, layout, pushes, words)?) as Box<dyn NativeKernel>))
+    };
+    if let Some(code) = source.form(Language::SpirV) {
+        let words: Vec<u32> = bytemuck::pod_collect_to_vec(code);
+        let entries = spirv::reflect(&words, gpu.adapter.version, gpu.handles.features)?;
+        let build = |(layout, pushes): (Layout, bool)| {
+            built(layout.kernel_info(&limits(gpu, pushes))?, layout, pushes, &words)
+        };
+        return entries.into_iter().map(build).collect();
+    }
+    let code = source.form(Language::Wgsl).ok_or_else(|| source.lacks("wgsl"))?;
+    let build = |mut shader: Shader| {
+        let pushes = push_scalars(gpu, &mut shader);
+        let words = translate(gpu, &mut shader)?;
+        built(shader.info, shader.layout, pushes, &words)
+    };
+    wgsl::compile(code, capabilities(gpu), &limits(gpu, false))?.into_iter().map(build).collect()
+}
+
+fn limits(gpu: &Gpu, pushes: bool) -> Limits {
+    let of = &gpu.adapter.limits;
+    let limit = |name, most: u32| Limit { name, most: most as usize };
+    let sides = |sides: [u32; 3]| sides.map(|side| side as usize);
+    Limits {
+        threads: limit("maxComputeWorkGroupInvocations", of.max_compute_work_group_invocations),
+        block: Limit {
+            name: "maxComputeWorkGroupSize",
+            most: sides(of.max_compute_work_group_size),
+        },
+        blocks: Limit {
+            name: "maxComputeWorkGroupCount",
+            most: sides(of.max_compute_work_group_count),
+        },
+        shared: limit("maxComputeSharedMemorySize", of.max_compute_shared_memory_size),
+        buffers: limit(
+            "maxPerStageDescriptorStorageBuffers",
+            of.max_per_stage_descriptor_storage_buffers,
+        ),
+        buffer_bytes: limit("maxStorageBufferRange", of.max_storage_buffer_range & !3),
+        scalar_bytes: match pushes {
+            true => limit("maxPushConstantsSize", of.max_push_constants_size),
+            false => limit("maxUniformBufferRange", of.max_uniform_buffer_range & !15),
+        },
+    }
+}
+
+fn capabilities(gpu: &Gpu) -> Capabilities {
+    use vk::SubgroupFeatureFlags as Can;
+    let has = gpu.handles.features;
+    // WGSL's subgroups come as one extension.
+    let moves = Can::SHUFFLE | Can::SHUFFLE_RELATIVE | Can::QUAD;
+    let subgroups = Can::BASIC | Can::VOTE | Can::ARITHMETIC | Can::BALLOT | moves;
+    let atomics =
+        Capabilities::SHADER_INT64_ATOMIC_ALL_OPS | Capabilities::SHADER_INT64_ATOMIC_MIN_MAX;
+    let optional = [
+        (has.int16, Capabilities::SHADER_INT16),
+        (has.int64, Capabilities::SHADER_INT64),
+        (has.any_int64_atomics(), atomics),
+        (has.float16, Capabilities::SHADER_FLOAT16),
+        (has.float64, Capabilities::FLOAT64),
+        (
+            gpu.adapter.subgroups.contains(subgroups),
+            Capabilities::SUBGROUP | Capabilities::SUBGROUP_BARRIER,
+        ),
+    ];
+    let present = optional.into_iter().filter_map(|(has, capability)| has.then_some(capability));
+    present.fold(Capabilities::default(), Capabilities::union)
+}
+
+/// What naga may emit. It does without the packed integer instructions that are not listed.
+fn writer_capabilities(gpu: &Gpu) -> naga::FastHashSet<spv::Capability> {
+    use spv::Capability::*;
+    let has = gpu.handles.features;
+    let listed: [(bool, &[_]); _] = [
+        (true, &[Shader]),
+        (has.int8, &[Int8]),
+        (has.int16, &[Int16]),
+        (has.int64, &[Int64]),
+        (has.any_int64_atomics(), &[Int64Atomics]),
+        (has.float16, &[Float16]),
+        (has.float64, &[Float64]),
+        (has.int16 || has.float16, &[StorageBuffer16BitAccess, UniformAndStorageBuffer16BitAccess]),
+        (has.dot_product, &[DotProduct, DotProductInput4x8BitPacked]),
+        (
+            capabilities(gpu).contains(Capabilities::SUBGROUP),
+            &[
+                GroupNonUniform,
+                GroupNonUniformArithmetic,
+                GroupNonUniformBallot,
+                GroupNonUniformQuad,
+                GroupNonUniformShuffle,
+                GroupNonUniformShuffleRelative,
+                GroupNonUniformVote,
+            ],
+        ),
+    ];
+    listed.into_iter().filter(|(has, _)| *has).flat_map(|(_, all)| all).copied().collect()
+}
+
+/// The SPIR-V of `shader`, with bounds checks of its own: buffers share blocks of memory, and the
+/// driver's checks stop only at a block's end.
+fn translate(gpu: &Gpu, shader: &mut Shader) -> Result<Vec<u32>> {
+    let mut options = spv::Options {
+        lang_version: (1, 3),
+        flags: spv::WriterFlags::empty(),
+        capabilities: Some(writer_capabilities(gpu)),
+        bounds_check_policies: wgsl::bounds_checks(),
+        // That a kernel ends is among the terms of a launch.
+        force_loop_bounding: false,
+        use_storage_input_output_16: false,
+        ..spv::Options::default()
+    };
+    let Shader { module, analysis, layout, info } = shader;
+    let mut words = spv::write_vec(module, analysis, &options, None);
+    if let Err(spv::Error::FeatureNotImplemented(_)) = words {
+        // naga cannot skip an atomic operation. WGSL also allows an index to be clamped, to an
+        // element that must then be there, unless a null descriptor swallows the access.
+        options.bounds_check_policies.buffer = BoundsCheckPolicy::Restrict;
+        layout.need_an_element(info, gpu.handles.features.null_descriptor, |_| true);
+        words = spv::write_vec(module, analysis, &options, None);
+    }
+    words.map(|words| undecorate(&words)).map_err(wgsl::did_not_compile)
+}
+
+/// Turns a uniform of plain numbers into push constants, which need no memory and no descriptor.
+fn push_scalars(gpu: &Gpu, shader: &mut Shader) -> bool {
+    let most = gpu.adapter.limits.max_push_constants_size as usize;
+    if !(1..=most).contains(&shader.layout.scalar_bytes) {
+        return false;
+    }
+    let (mut module, uses) = (shader.module.clone(), shader.analysis.get_entry_point(0));
+    for (handle, global) in module.global_variables.iter_mut() {
+        if global.space == naga::AddressSpace::Uniform && !uses[handle].is_empty() {
+            if !is_plain(&shader.module, global.ty) {
+                return false;
+            }
+            (global.space, global.binding) = (naga::AddressSpace::Immediate, None);
+        }
+    }
+    let mut validator = wgsl::validator(capabilities(gpu) | Capabilities::IMMEDIATES);
+    // It fails where the source passes a pointer to the uniform, whose type would have to change.
+    let Ok(analysis) = validator.validate(&module) else { return false };
+    (shader.module, shader.analysis) = (module, analysis);
+    true
+}
+
+/// Push constants cannot be indexed freely, and narrow ones need another feature.
+fn is_plain(module: &naga::Module, ty: naga::Handle<naga::Type>) -> bool {
+    use naga::TypeInner::{Scalar, Struct, Vector};
+    match &module.types[ty].inner {
+        Scalar(scalar) | Vector { scalar, .. } => scalar.width >= 4,
+        Struct { members, .. } => members.iter().all(|member| is_plain(module, member.ty)),
+        _ => false,
+    }
+}
+
+impl Pipeline {
+    /// What is at `binding`.
+    pub fn kind(layout: &Layout, binding: u32) -> vk::DescriptorType {
+        match (binding as usize) < layout.buffers.len() {
+            true => vk::DescriptorType::STORAGE_BUFFER,
+            false => vk::DescriptorType::UNIFORM_BUFFER,
+        }
+    }
+
+    /// `words` are valid SPIR-V, with an entry point of this layout.
+    fn new(gpu: &Arc<Gpu>, layout: Layout, pushes: bool, words: &[u32]) -> Result<Self> {
+        let (_busy, device, compute) = (Busy::enter()?, &gpu.device, vk::ShaderStageFlags::COMPUTE);
+        let count = layout.buffers.len() + usize::from(layout.scalar_bytes > 0 && !pushes);
+        let binding = |binding| {
+            vk::DescriptorSetLayoutBinding::default()
+                .binding(binding)
+                .descriptor_type(Self::kind(&layout, binding))
+                .descriptor_count(1)
+                .stage_flags(compute)
+        };
+        let all: Vec<_> = (0..count as u32).map(binding).collect();
+        let info = vk::DescriptorSetLayoutCreateInfo::default().bindings(&all);
+        // SAFETY: the bindings are within the device's limits.
+        let raw = unsafe { device.create_descriptor_set_layout(&info, None) };
+        let raw = raw.call("vkCreateDescriptorSetLayout")?;
+        let bindings = Owned::new(gpu, raw, ash::Device::destroy_descriptor_set_layout);
+
+        let size = layout.scalar_bytes.next_multiple_of(4) as u32;
+        let constants =
+            pushes.then(|| vk::PushConstantRange::default().stage_flags(compute).size(size));
+        let sets = [bindings.raw()];
+        let info = vk::PipelineLayoutCreateInfo::default()
+            .set_layouts(&sets)
+            .push_constant_ranges(constants.as_slice());
+        // SAFETY: so are the constants.
+        let raw =
+            unsafe { device.create_pipeline_layout(&info, None) }.call("vkCreatePipelineLayout")?;
+        let interface = Owned::new(gpu, raw, ash::Device::destroy_pipeline_layout);
+
+        let refused = |error: crate::Error| match error.kind() {
+            ErrorKind::Driver => error.then_as(
+                ErrorKind::Build,
+                format_args!("the driver refused kernel {:?}", layout.name),
+            ),
+            _ => error,
+        };
+        let info = vk::ShaderModuleCreateInfo::default().code(words);
+        // SAFETY: the words are naga's, or valid by the terms of `Code::spirv`.
+        let raw = unsafe { device.create_shader_module(&info, None) }.call("vkCreateShaderModule");
+        let module = Owned::new(gpu, raw.map_err(refused)?, ash::Device::destroy_shader_module);
+        let name = CString::new(&*layout.name).expect("a name ends at its first NUL");
+        let stage =
+            vk::PipelineShaderStageCreateInfo::default().stage(compute).module(module.raw());
+        let info = vk::ComputePipelineCreateInfo::default()
+            .stage(stage.name(&name))
+            .layout(interface.raw());
+        // SAFETY: the module has this entry point, which uses only what the layout has.
+        let made =
+            unsafe { device.create_compute_pipelines(vk::PipelineCache::null(), &[info], None) };
+        let made =
+            made.map_err(|(_, code)| code).call("vkCreateComputePipelines").map_err(refused)?;
+        let pipeline = Owned::new(gpu, made[0], ash::Device::destroy_pipeline);
+        Ok(Self { pipeline, interface, bindings, layout, pushes, ran: AtomicBool::new(false) })
+    }
+}

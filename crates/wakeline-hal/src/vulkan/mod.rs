@@ -1,0 +1,169 @@
+//! Vulkan 1.2 and later, loaded at run time.
+//!
+//! A stream is a timeline semaphore and a series of batches on one of the device's queues.
+
+mod atomics;
+mod batch;
+mod clock;
+mod command;
+mod flight;
+mod gpu;
+mod handle;
+mod hazards;
+mod instance;
+mod kernel;
+mod lane;
+mod memory;
+mod queue;
+mod spirv;
+mod timeline;
+mod undecorate;
+mod waiter;
+
+use std::sync::Arc;
+
+use ash::vk::{self, Handle};
+use batch::Batch;
+use command::Constants;
+use gpu::Gpu;
+use lane::Lane;
+use waiter::Waiter;
+
+use crate::common::exit;
+use crate::extensions::AnyPort;
+use crate::support::sync::Mutex;
+use crate::{
+    Backend, Code, Found, Keep, KernelInfo, Language, Memory, NativeKernel, Origin, Place, Queue,
+    RawDevice, RawStream, Result, VulkanHandles, foreign_stream,
+};
+
+/// The most batches that a device keeps for streams to come.
+const MOST_SPARE: usize = 64;
+
+/// What the streams of one device share.
+struct Context {
+    lanes: Vec<Arc<Lane>>,
+    #[expect(clippy::vec_box, reason = "a batch is large, and moves from list to list")]
+    spare: Mutex<Vec<Box<Batch>>>,
+    constants: Constants,
+    waiter: Arc<Waiter>,
+    gpu: Arc<Gpu>,
+}
+
+impl Context {
+    /// How many unfinished batches a stream may have. On a GPU each holds some of its memory.
+    fn most_batches(&self) -> usize {
+        if self.gpu.is_software() { 1024 } else { 128 }
+    }
+
+    fn recycle(&self, mut batch: Box<Batch>) {
+        batch.release();
+        let mut spare = self.spare.lock();
+        if spare.len() < MOST_SPARE {
+            spare.push(batch);
+        }
+    }
+}
+
+pub(crate) struct Vulkan(Arc<Context>);
+
+pub(super) fn find() -> Result<Vec<Found>> {
+    let found = |adapter: instance::Adapter| Found {
+        compiles: &[Language::Wgsl],
+        info: adapter.info.clone(),
+        open: Box::new(move |_| {
+            let _busy = exit::Busy::enter()?;
+            Gpu::create(adapter).and_then(|(gpu, queues)| open(gpu, &queues))
+        }),
+    };
+    Ok(instance::list(instance::shared()?)?.into_iter().map(found).collect())
+}
+
+/// # Safety
+/// The handles are valid while `owner` lives.
+pub(super) unsafe fn adopt(handles: VulkanHandles, owner: Keep) -> Result<Found> {
+    // SAFETY: by this function's terms.
+    let gpu = unsafe { Gpu::adopt(handles, owner) }?;
+    let info = gpu.adapter.info.clone();
+    Ok(Found {
+        info,
+        compiles: &[Language::Wgsl],
+        open: Box::new(move |_| open(gpu, &[gpu::handle(handles.queue)])),
+    })
+}
+
+fn open(gpu: Arc<Gpu>, queues: &[vk::Queue]) -> Result<Arc<dyn Backend>> {
+    exit::watch();
+    Ok(Arc::new(Vulkan(Arc::new(Context {
+        lanes: queues.iter().map(|queue| Lane::new(&gpu, *queue)).collect(),
+        spare: Mutex::default(),
+        constants: Constants::new(&gpu)?,
+        waiter: Arc::new(Waiter::start(&gpu, queues[0])?),
+        gpu,
+    }))))
+}
+
+impl Backend for Vulkan {
+    fn raw(&self) -> RawDevice {
+        RawDevice::vulkan(self.0.gpu.handles)
+    }
+
+    fn queue(&self, origin: &Origin) -> Result<Box<dyn Queue>> {
+        exit::watch_main_thread();
+        let ours = &self.0.gpu.handles;
+        let (lane, owner) = match origin {
+            Origin::New(_) => {
+                let least_used = self.0.lanes.iter().min_by_key(|lane| Arc::strong_count(lane));
+                (least_used.expect("a device has a queue").clone(), None)
+            }
+            // Buffers belong to one family.
+            Origin::Adopted(RawStream::Vulkan { handles, .. }, owner)
+                if (handles.device, handles.queue_family) == (ours.device, ours.queue_family)
+                    && !handles.queue.is_null() =>
+            {
+                let queue = gpu::handle(handles.queue);
+                let known = self.0.lanes.iter().find(|lane| lane.queue == queue).cloned();
+                (known.unwrap_or_else(|| Lane::new(&self.0.gpu, queue)), Some(owner.clone()))
+            }
+            Origin::Adopted(raw, _) => return Err(foreign_stream(*raw, self.raw())),
+        };
+        Ok(Box::new(queue::VkQueue(queue::Stream::new(self.0.clone(), lane, owner)?)))
+    }
+
+    fn depth(&self) -> usize {
+        // A command buffer takes any number. The queue says when it has too many batches.
+        16_384
+    }
+
+    fn alloc(&self, place: Place, bytes: usize) -> Result<Box<dyn Memory>> {
+        Ok(Box::new(memory::Buffer::new(&self.0.gpu, place, bytes)?))
+    }
+
+    fn alloc_blocks(&self, _: Place, _: usize) -> bool {
+        // A new block takes the kernel milliseconds to clear or pin.
+        true
+    }
+
+    fn fills(&self, pattern: &[u8]) -> bool {
+        4usize.is_multiple_of(pattern.len())
+    }
+
+    fn build(&self, source: &Code) -> Result<Vec<(KernelInfo, Box<dyn NativeKernel>)>> {
+        let built = kernel::build(&self.0.gpu, source);
+        exit::watch();
+        built
+    }
+}
+
+impl Vulkan {
+    /// # Safety
+    /// As for [`adopt_semaphore`](crate::extensions::adopt_semaphore).
+    pub unsafe fn adopt_semaphore(&self, raw: u64, owner: Keep) -> Result<AnyPort> {
+        let (Context { gpu, waiter, .. }, raw) = (&*self.0, vk::Semaphore::from_raw(raw));
+        if raw.is_null() {
+            return Err(crate::Error::invalid("cannot adopt a null semaphore"));
+        }
+        // SAFETY: by this function's terms.
+        Ok(Box::new(unsafe { timeline::Adopted::new(gpu, waiter.clone(), raw, owner) }))
+    }
+}

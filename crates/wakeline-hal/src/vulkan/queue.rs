@@ -1,0 +1,413 @@
+//! A stream: batches of commands, each of which signals the stream's semaphore with its number.
+//!
+//! Commands gather in the open batch. A record submits it. So does a flush, unless the device has
+//! enough of this stream's work to go on with: then the batch stays open for more, and the waiting
+//! thread submits it when the device is about to run out. An idle device thus starts at once, a
+//! busy one gets long batches, and no timer is needed.
+//!
+//! A batch for which the [lane](super::lane) has no room is *parked*: it is ended and numbered, and
+//! the waiting thread submits it later. The stream is full meanwhile.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, MutexGuard};
+
+use ash::vk::{self, Handle};
+use smallvec::SmallVec;
+use wakeline_core::{Bell, Port, Progress};
+
+use super::Context;
+use super::batch::{Batch, Finish};
+use super::command::{FULL_LOAD, load};
+use super::flight::Flight;
+use super::gpu::pointer;
+use super::handle::{Call, in_driver};
+use super::kernel::Pipeline;
+use super::lane::{Claim, Lane, Ticket};
+use super::memory::Range;
+use super::timeline::{Point, Timeline};
+use super::waiter::{Asked, Then};
+use crate::common::exit::{self, Busy};
+use crate::support::sync::Mutex;
+use crate::{
+    Argument, Command, Error, ErrorKind, Fence, Foreign, Keep, Queue, Raw, RawStream, Result,
+    VulkanHandles,
+};
+
+/// A flush leaves the batch open while this many are unfinished. With two, the device still has
+/// work while the waiting thread wakes.
+const AHEAD: u64 = 2;
+
+pub(super) struct Stream {
+    /// Locked before `flight`, and never while another library's code runs.
+    open: Mutex<Open>,
+    flight: Mutex<Flight>,
+    timeline: Arc<Timeline>,
+    lane: Arc<Lane>,
+    /// Set if the queue is another library's.
+    owner: Option<Keep>,
+    context: Arc<Context>,
+}
+
+#[derive(Default)]
+struct Open {
+    batch: Option<Box<Batch>>,
+    /// How many batches have been ended.
+    ended: u64,
+    /// The last value that was submitted or recorded.
+    value: u64,
+    /// The waiting thread is going to flush.
+    deferred: bool,
+    /// The waiting thread is going to submit the parked batches.
+    ticket: Option<Ticket>,
+    /// The driver refused a batch, so later commands must not run.
+    broken: bool,
+}
+
+/// The handles of a batch, so that no query waits for its submission.
+struct Submission {
+    commands: vk::CommandBuffer,
+    number: u64,
+    waits: SmallVec<[vk::Semaphore; 4]>,
+    values: SmallVec<[u64; 4]>,
+}
+
+impl Submission {
+    fn of(batch: &Batch) -> Self {
+        let (waits, values) = batch.waits.iter().map(|(on, number)| (on.raw(), *number)).unzip();
+        Self { commands: batch.commands, number: batch.number, waits, values }
+    }
+}
+
+impl Stream {
+    pub fn new(context: Arc<Context>, lane: Arc<Lane>, owner: Option<Keep>) -> Result<Arc<Self>> {
+        let (timeline, (open, flight)) = (Timeline::new(&context.gpu)?, Default::default());
+        Ok(Arc::new(Self { open, flight, timeline, lane, owner, context }))
+    }
+
+    #[inline]
+    fn batch<'a>(&self, open: &'a mut Open) -> Result<&'a mut Batch> {
+        if open.batch.is_none() {
+            let own = self.flight.lock().take_spent();
+            let spare = own.or_else(|| self.context.spare.lock().pop());
+            let mut batch = spare.map_or_else(|| Batch::new(&self.context.gpu), Ok)?;
+            batch.release();
+            batch.begin()?;
+            if self.owner.is_some() {
+                batch.order_all();
+            }
+            open.batch = Some(batch);
+        }
+        Ok(open.batch.as_mut().expect("it has just been set"))
+    }
+
+    /// Ends the open batch, and submits or parks it.
+    fn send(self: &Arc<Self>, open: &mut Open) {
+        let Some(mut batch) = open.batch.take() else { return };
+        if let Err(error) = in_driver().and_then(|_busy| batch.end()) {
+            return self.refuse(open, error);
+        }
+        open.ended += 1;
+        (batch.number, batch.value) = (open.ended, open.value);
+        self.flight.lock().batches.push_back(batch);
+        match (&self.owner, &open.ticket) {
+            // Another library expects its next submission to come after our last call.
+            (Some(_), _) => self.submit_parked(open, Claim::Forced),
+            (None, None) => self.submit_parked(open, Claim::New),
+            (None, Some(_)) => {}
+        }
+    }
+
+    /// Submits as many as the lane has room for, and leaves the rest to the waiting thread.
+    fn submit_parked(self: &Arc<Self>, open: &mut Open, mut claim: Claim) {
+        while !open.broken {
+            let Some(next) = self.flight.lock().first_parked().map(Submission::of) else { return };
+            match self.lane.admit(claim, || self.hand_over(&next)) {
+                Ok(None) => {
+                    let mut flight = self.flight.lock();
+                    flight.submitted = next.number;
+                    if next.number == open.ended {
+                        flight.lacks_room = false;
+                        return;
+                    }
+                }
+                Ok(Some((timeline, number))) => {
+                    let unpark = Then::Unpark(Arc::downgrade(self));
+                    if self.context.waiter.ask(&timeline, number, unpark) == Asked::Noted {
+                        self.flight.lock().lacks_room = true;
+                        open.ticket = Some(self.lane.ticket());
+                        return;
+                    }
+                    // If the semaphore cannot be read, there is nothing to wait for.
+                    claim = if timeline.has_seen(number) { Claim::Waited } else { Claim::Forced };
+                }
+                Err(error) => self.refuse(open, error),
+            }
+        }
+    }
+
+    /// The lane may have room now.
+    pub fn unpark(self: &Arc<Self>) {
+        let mut open = self.open.lock();
+        let _ticket = open.ticket.take();
+        self.submit_parked(&mut open, Claim::Waited);
+    }
+
+    /// Fails all that the driver does not have. It is a fault: the callers have gone.
+    fn refuse(&self, open: &mut Open, error: Error) {
+        let mut flight = self.flight.lock();
+        let (submitted, mut parked) = (flight.submitted, Default::default());
+        if error.kind() == ErrorKind::DeviceLost {
+            // The driver may have taken the batch, and nothing more is known to retire.
+            let from = flight.reached + 1;
+            flight.fault.note(from, self.context.gpu.note(Err::<(), _>(error)).unwrap_err());
+        } else {
+            parked = flight.take_parked();
+            let from = flight.last() + 1;
+            flight.fault.note(from, error);
+            flight.extend_to(open.value);
+        }
+        flight.lacks_room = false;
+        drop(flight);
+        drop((parked, open.batch.take()));
+        open.broken = true;
+        self.context.waiter.cut_short(&self.timeline, submitted);
+    }
+
+    /// The caller holds the queue's lock.
+    fn hand_over(&self, batch: &Submission) -> Result<Point> {
+        let _busy = in_driver()?;
+        let Submission { commands, number, waits, values } = batch;
+        let stages =
+            SmallVec::<[_; 4]>::from_elem(vk::PipelineStageFlags::ALL_COMMANDS, waits.len());
+        let (commands, signal, numbers) = ([*commands], [self.timeline.raw()], [*number]);
+        let mut timelines = vk::TimelineSemaphoreSubmitInfo::default()
+            .wait_semaphore_values(values)
+            .signal_semaphore_values(&numbers);
+        let info = vk::SubmitInfo::default()
+            .wait_semaphores(waits)
+            .wait_dst_stage_mask(&stages)
+            .command_buffers(&commands)
+            .signal_semaphores(&signal)
+            .push_next(&mut timelines);
+        let (queue, context) = (self.lane.queue, &self.context);
+        self.timeline.promise(*number);
+        // SAFETY: the queue is locked. The signal is above all earlier ones, and each wait is for a
+        // batch that has been submitted, so it cannot hold up the queue for good.
+        unsafe { context.gpu.device.queue_submit(queue, &[info], vk::Fence::null()) }
+            .call("vkQueueSubmit")?;
+        context.waiter.submitted(queue, &self.timeline, *number);
+        Ok((self.timeline.clone(), *number))
+    }
+
+    /// Submits the open batch now, or has the waiting thread do so in good time.
+    fn send_soon(self: &Arc<Self>, open: &mut Open) {
+        if open.batch.is_none() || open.deferred {
+            return;
+        }
+        let (waiter, gate) = (&self.context.waiter, (open.ended + 1).saturating_sub(AHEAD));
+        open.deferred = self.owner.is_none()
+            && !self.timeline.has_seen(gate)
+            && waiter.ask(&self.timeline, gate, Then::Resume(Arc::downgrade(self))) == Asked::Noted;
+        if !open.deferred {
+            self.send(open);
+        }
+    }
+
+    /// The flush that was left to the waiting thread.
+    pub fn resume(self: &Arc<Self>) {
+        let mut open = self.open.lock();
+        open.deferred = false;
+        self.send_soon(&mut open);
+    }
+
+    /// Gives `closure` a command buffer. What came before is submitted first, so that the closure
+    /// may also submit to the queue itself.
+    fn lend(
+        self: &Arc<Self>,
+        mut open: MutexGuard<'_, Open>,
+        value: u64,
+        buffers: &[Argument],
+        closure: Foreign,
+    ) -> Result<()> {
+        if size_of::<usize>() < size_of::<vk::Buffer>() {
+            return Err(Error::new(ErrorKind::Unsupported, "a VkBuffer needs a 64-bit pointer"));
+        }
+        self.send(&mut open);
+        self.submit_parked(&mut open, Claim::Forced);
+        if open.broken {
+            return Ok(());
+        }
+        self.batch(&mut open)?.order_all();
+        let mut batch = open.batch.take().expect("it has just been opened");
+        drop(open);
+        let handles = VulkanHandles { queue: pointer(self.lane.queue), ..self.context.gpu.handles };
+        let stream = RawStream::Vulkan { handles, command_buffer: pointer(batch.commands) };
+        let buffer =
+            |region: &_| std::ptr::without_provenance_mut(Range::of(region).buffer.as_raw() as _);
+        let mut result = closure(&Raw::new(stream, buffers, buffer));
+        batch.pipeline = vk::Pipeline::null();
+        match &result {
+            Ok(()) => batch.order_all(),
+            // What it has recorded may be half done. The signal still has to follow what it submitted.
+            Err(_) => result = batch.begin().and(result),
+        }
+        let mut open = self.open.lock();
+        (open.batch, open.value) = (Some(batch), value);
+        result.unwrap_or_else(|error| self.flight.lock().fault.note(value, error));
+        Ok(())
+    }
+}
+
+/// The stream, as the runtime holds it.
+pub(super) struct VkQueue(pub Arc<Stream>);
+
+impl Port for VkQueue {
+    type Error = Error;
+
+    fn query(&self) -> Progress<Error> {
+        let read = self.0.timeline.read();
+        let mut flight = self.0.flight.lock();
+        if !flight.fault.is_fatal()
+            && let Err(error) = read.and_then(|at| self.0.context.gpu.note(flight.advance(at)))
+        {
+            let from = flight.reached + 1;
+            flight.fault.note(from, error.then_as(ErrorKind::DeviceLost, "the device was lost"));
+        }
+        flight.fault.progress(flight.reached)
+    }
+
+    fn notify(&self, value: u64, bell: &Bell) -> bool {
+        let Stream { flight, timeline, lane, context, .. } = &*self.0;
+        if !context.waiter.watches(Some(lane.queue)) {
+            return false;
+        }
+        let number = flight.lock().number_of(value);
+        let ask = |number| context.waiter.ask(timeline, number, Then::Ring(bell.clone(), value));
+        if number.map(ask) != Some(Asked::Noted) {
+            bell.ring(value);
+        }
+        true
+    }
+}
+
+impl Queue for VkQueue {
+    unsafe fn submit(&self, value: u64, command: &mut Command) -> Result<()> {
+        let (_busy, stream, mut open) = (in_driver()?, &self.0, self.0.open.lock());
+        let mut first_launch = None;
+        match command {
+            _ if open.broken => return Ok(()),
+            Command::Foreign { buffers, closure, .. } => {
+                if let Some(closure) = closure.take() {
+                    return stream.lend(open, value, buffers, closure);
+                }
+            }
+            Command::Stamp(_) if open.batch.as_ref().is_some_and(|it| it.stamp.is_some()) => {
+                stream.send(&mut open);
+                if open.broken {
+                    return Ok(());
+                }
+            }
+            Command::Launch(launch) if stream.context.gpu.is_software() => {
+                let ran = &launch.native::<Pipeline>().ran;
+                if !ran.load(Relaxed) {
+                    first_launch = Some(Busy::enter()?);
+                    ran.store(true, Relaxed);
+                }
+            }
+            _ => {}
+        }
+        let number = open.ended + 1;
+        let batch = stream.batch(&mut open)?;
+        // SAFETY: by this function's terms.
+        unsafe { batch.encode(command, &stream.context.constants) }?;
+        if let Some(busy) = first_launch {
+            exit::watch_main_thread();
+            let finish = || Arc::new(Finish(stream.timeline.clone(), number));
+            busy.until_started(batch.first_launch.get_or_insert_with(finish));
+        }
+        batch.load += load(command);
+        let is_full = batch.load >= FULL_LOAD && !stream.context.gpu.is_software();
+        open.value = value;
+        if is_full {
+            stream.send(&mut open);
+        }
+        Ok(())
+    }
+
+    fn record(&self, value: u64) -> Result<()> {
+        let mut open = self.0.open.lock();
+        open.value = value;
+        match open.batch {
+            Some(_) => self.0.send(&mut open),
+            None => self.0.flight.lock().extend_to(value),
+        }
+        Ok(())
+    }
+
+    fn flush(&self) -> Result<()> {
+        self.0.send_soon(&mut self.0.open.lock());
+        Ok(())
+    }
+
+    fn fence(&self, value: u64) -> Result<Fence> {
+        let flight = self.0.flight.lock();
+        let number = flight.number_of(value);
+        if number.is_some_and(|number| number > flight.submitted) {
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                "the driver does not have the work yet",
+            ));
+        }
+        Ok(Box::new(number.map(|number| (self.0.lane.queue, (self.0.timeline.clone(), number)))))
+    }
+
+    fn wait(&self, fence: Fence) -> Result<()> {
+        let fence = fence.downcast::<Option<(vk::Queue, Point)>>();
+        let Some((queue, (timeline, number))) = *fence.expect("a fence is of the same device")
+        else {
+            return Ok(());
+        };
+        // The runtime records before a wait, so no earlier command is in this batch.
+        let (_busy, mut open) = (in_driver()?, self.0.open.lock());
+        if open.broken {
+            return Ok(());
+        }
+        let waits = &mut self.0.batch(&mut open)?.waits;
+        // Where Mesa emulates timelines, it still uses a semaphore that a batch waited for after it
+        // has signalled that batch, and so crashes if that has been destroyed. On one queue, the
+        // barrier that ends the awaited batch is enough.
+        if !self.0.context.gpu.adapter.sleeps_on_many && queue == self.0.lane.queue {
+            return Ok(());
+        }
+        match waits.iter_mut().find(|(waited, _)| Arc::ptr_eq(waited, &timeline)) {
+            Some((_, earlier)) => *earlier = number.max(*earlier),
+            None => waits.push((timeline, number)),
+        }
+        Ok(())
+    }
+
+    fn is_full(&self) -> bool {
+        let (Stream { owner, lane, context, .. }, flight) = (&*self.0, self.0.flight.lock());
+        flight.unfinished() >= context.most_batches()
+            || flight.lacks_room
+            || (owner.is_some() && lane.is_full())
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        let mut flight = std::mem::take(&mut *self.flight.lock());
+        let read = self.timeline.read().and_then(|number| flight.advance(number));
+        while let Some(batch) = flight.take_spent() {
+            self.context.recycle(batch);
+        }
+        // Work ends in finite time only on a device that the driver itself calls lost. What may
+        // still run on any other is leaked.
+        let lost = Some(vk::Result::ERROR_DEVICE_LOST.as_raw().into());
+        let has_ended =
+            || read.is_err_and(|error| error.code() == lost) && self.lane.drain(&self.context.gpu);
+        if flight.unfinished() > 0 && !has_ended() {
+            std::mem::forget((flight, self.timeline.clone(), self.owner.take()));
+        }
+    }
+}

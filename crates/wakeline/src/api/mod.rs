@@ -1,0 +1,46 @@
+//! The typed API: what users hold and call. It checks what depends on the type of an element, and
+//! leaves the rest to the engine.
+
+mod adopt;
+mod args;
+mod backends;
+mod block_on;
+mod buffer;
+mod builder;
+mod copies;
+#[cfg(feature = "cudarc")]
+mod cudarc;
+mod device;
+mod event;
+pub mod executor;
+mod host_buffer;
+mod kernel;
+mod lent;
+mod rect;
+mod selector;
+mod semaphore;
+mod slice;
+mod source;
+mod stream;
+mod task;
+mod timeline;
+mod transfer;
+mod watch;
+
+pub use args::{Arg, ArgList, Args, Value};
+pub use backends::{BackendInfo, backends, devices};
+pub use block_on::block_on;
+pub use buffer::{Buffer, Element};
+pub use builder::{DeviceBuilder, Runner, Threading};
+pub use device::{Device, MemoryUsage};
+pub use event::Event;
+pub use host_buffer::HostBuffer;
+pub use kernel::{Kernel, Program};
+pub use rect::Rect;
+pub use semaphore::Semaphore;
+pub use slice::{Slice, SliceMut};
+pub use source::Source;
+pub use stream::Stream;
+pub use timeline::Timeline;
+pub use transfer::{Download, Transfer};
+pub use watch::Watch;

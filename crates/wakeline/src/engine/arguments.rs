@@ -1,0 +1,87 @@
+//! Checks the arguments of a launch against its device and its kernel.
+
+use std::fmt;
+
+use smallvec::SmallVec;
+use wakeline_hal::{Argument, Error, KernelInfo, Parameter, Result, SLICE_ALIGN};
+
+use super::Span;
+use super::calls::Sink;
+use super::tracking::Use;
+
+/// The arguments of one call.
+#[derive(Default)]
+pub(crate) struct Arguments<'a> {
+    pub values: SmallVec<[Argument; 4]>,
+    /// One for each buffer among the values.
+    pub uses: SmallVec<[Use<'a>; 4]>,
+}
+
+impl<'a> Arguments<'a> {
+    /// The buffers, each with its place among the arguments.
+    fn buffers(&self) -> impl Iterator<Item = (usize, &Span<'a>)> {
+        let is_buffer = |index: &usize| matches!(self.values[*index], Argument::Buffer { .. });
+        (0..self.values.len()).filter(is_buffer).zip(self.uses.iter().map(|(span, _)| span))
+    }
+
+    /// Checks that `sink` can use the buffers, which are given to `callee`.
+    pub fn check_buffers(&self, sink: &impl Sink, callee: impl fmt::Display) -> Result<()> {
+        self.buffers().try_for_each(|(index, span)| {
+            sink.check_buffer(span, format_args!("argument {index} of {callee}"))
+        })
+    }
+
+    pub fn check_params(&self, kernel: &KernelInfo) -> Result<()> {
+        let name = &kernel.name;
+        let refuse = |index: usize, why: fmt::Arguments<'_>| {
+            Err(Error::invalid(format_args!("argument {index} of kernel {name:?} {why}")))
+        };
+        let misaligned =
+            |span: &Span<'_>| span.bytes > 0 && !span.offset.is_multiple_of(SLICE_ALIGN);
+        if let Some((index, Span { offset, .. })) =
+            self.buffers().find(|(_, span)| misaligned(span))
+        {
+            let why =
+                format_args!("is a slice at byte {offset}, which is no multiple of {SLICE_ALIGN}");
+            return refuse(index, why);
+        }
+        let Some(params) = &kernel.params else { return Ok(()) };
+        if let [Parameter::Binding { .. } | Parameter::Member { .. }, ..] = params[..] {
+            return super::bindings::check(params, self).or_else(|wrong| match wrong {
+                (Some(index), why) => refuse(index, format_args!("{why}")),
+                (None, why) => Err(Error::invalid(format_args!("kernel {name:?} {why}"))),
+            });
+        }
+        if params.len() != self.values.len() {
+            let (wanted, given) = (params.len(), self.values.len());
+            return Err(Error::invalid(format_args!(
+                "kernel {name:?} takes {wanted} arguments, not {given}"
+            )));
+        }
+        params.iter().zip(&self.values).enumerate().try_for_each(|(index, pair)| match pair {
+            (Parameter::Buffer, Argument::Scalar { of, .. }) => {
+                refuse(index, format_args!("must be a buffer, not a scalar {}", of.name()))
+            }
+            (Parameter::Scalar(_), Argument::Buffer { .. }) => {
+                refuse(index, format_args!("must be a scalar, not a buffer"))
+            }
+            (
+                Parameter::Scalar(Some(size)) | Parameter::Constant(size),
+                Argument::Scalar { of, .. },
+            ) if *size != of.size() => refuse(
+                index,
+                format_args!("must have {size} bytes, but {} has {}", of.name(), of.size()),
+            ),
+            (Parameter::Pointer, Argument::Scalar { of, .. })
+                if of.size() != size_of::<usize>() =>
+            {
+                let (name, size) = (of.name(), of.size());
+                refuse(
+                    index,
+                    format_args!("must be a buffer or have 8 bytes, but {name} has {size}"),
+                )
+            }
+            _ => Ok(()),
+        })
+    }
+}

@@ -1,0 +1,252 @@
+//! Gives each operation its value, and decides who hands it to the driver.
+//!
+//! One thread at a time has the *turn*, the right to submit. No lock is held while it does, so a
+//! driver that blocks a submission cannot block a waker that queues more work.
+//!
+//! | Turn | Entries | What ends it |
+//! |---|---|---|
+//! | `Free` | none | a push, whose caller takes the turn or has the feeder scheduled to |
+//! | `Taken` | any | `release` or `hold`, by the thread that has it |
+//! | `Held` | the first waits for something | `wake`, whose caller schedules the feeder |
+
+use std::collections::VecDeque;
+
+use wakeline_core::{Load, Tally};
+
+use wakeline_hal::support::sync::Mutex;
+
+/// The most that a backlog holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Limits {
+    pub ops: usize,
+    pub bytes: usize,
+}
+
+/// What an operation adds to a backlog.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Cost {
+    pub bytes: usize,
+    pub load: Load,
+    /// Whether it is admitted past the limits.
+    pub exempt: bool,
+}
+
+pub(crate) enum Entry<T> {
+    Op { value: u64, bytes: usize, op: T },
+    Record,
+}
+
+/// What the caller of a push does next.
+#[must_use]
+pub(crate) enum Route<T> {
+    /// It has the turn, and submits this.
+    Direct(Entry<T>),
+    /// It schedules the feeder, which has the turn.
+    Schedule,
+    /// Nothing.
+    Queued,
+}
+
+/// A value, and the totals of the work before it or up to it.
+pub(crate) type Position = (u64, Tally);
+
+/// What the thread that gave up the turn does next.
+#[must_use]
+pub(crate) struct Released {
+    /// It schedules the feeder, which has the turn.
+    pub schedule: bool,
+    /// It tells those who wait for room how many operations have ever left.
+    pub left: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Turn {
+    Free,
+    /// `woken` keeps a wake that comes between a look at the first entry and `hold`.
+    Taken {
+        woken: bool,
+    },
+    Held,
+}
+
+pub(crate) struct Backlog<T> {
+    limits: Limits,
+    state: Mutex<State<T>>,
+}
+
+struct State<T> {
+    entries: VecDeque<Entry<T>>,
+    turn: Turn,
+    last: Position,
+    /// The totals without the last operation, in case it is taken back.
+    before_last: Tally,
+    /// The last value that a record has been pushed for.
+    covered: u64,
+    /// Values of refused calls that could not be taken back, because others had followed.
+    voided: u64,
+    /// What is in `entries`, and the operation being submitted.
+    load: Limits,
+    left: u64,
+    /// The value of `left` at which someone last found no room.
+    room_wanted: Option<u64>,
+}
+
+impl<T> State<T> {
+    #[inline]
+    fn route(&mut self, entry: Entry<T>, direct: bool) -> Route<T> {
+        if self.turn != Turn::Free {
+            self.entries.push_back(entry);
+            return Route::Queued;
+        }
+        self.turn = Turn::Taken { woken: false };
+        if direct {
+            return Route::Direct(entry);
+        }
+        self.entries.push_back(entry);
+        Route::Schedule
+    }
+
+    fn fits(&self, more: Limits, limits: Limits) -> bool {
+        self.load.ops == 0
+            || (self.load.ops.saturating_add(more.ops) <= limits.ops
+                && (more.bytes == 0 || self.load.bytes.saturating_add(more.bytes) <= limits.bytes))
+    }
+
+    fn finish(&mut self, done: Option<usize>) {
+        if let Some(bytes) = done {
+            self.load = Limits { ops: self.load.ops - 1, bytes: self.load.bytes - bytes };
+            self.left += 1;
+        }
+    }
+
+    fn give_up(&mut self, turn: Turn) -> Released {
+        self.turn = turn;
+        let left = self.room_wanted.map(|_| self.left);
+        self.room_wanted.take_if(|then| *then < self.left);
+        Released { schedule: matches!(turn, Turn::Taken { .. }), left }
+    }
+}
+
+impl<T> Backlog<T> {
+    pub fn new(limits: Limits) -> Self {
+        let state = State {
+            entries: VecDeque::new(),
+            turn: Turn::Free,
+            last: (0, Tally::default()),
+            before_last: Tally::default(),
+            covered: 0,
+            voided: 0,
+            load: Limits { ops: 0, bytes: 0 },
+            left: 0,
+            room_wanted: None,
+        };
+        Self { limits, state: Mutex::new(state) }
+    }
+
+    /// Gives `op` the next value, which comes with the totals before it. Past the limits, gives it back
+    /// with the load that is in the way.
+    #[inline]
+    pub fn push(
+        &self,
+        op: T,
+        cost: Cost,
+        direct: bool,
+    ) -> Result<(Position, Route<T>), (T, Limits)> {
+        let mut state = self.state.lock();
+        if !cost.exempt && !state.fits(Limits { ops: 1, bytes: cost.bytes }, self.limits) {
+            return Err((op, state.load));
+        }
+        state.load = Limits { ops: state.load.ops + 1, bytes: state.load.bytes + cost.bytes };
+        let (value, before) = (state.last.0 + 1, state.last.1);
+        (state.last, state.before_last) = ((value, before.then(cost.load)), before);
+        Ok(((value, before), state.route(Entry::Op { value, bytes: cost.bytes, op }, direct)))
+    }
+
+    /// Makes sure that a record covers `value`, or the last value if that is less. Gives the last,
+    /// with the totals up to it. `u64::MAX` asks for all so far, and so ends a step.
+    pub fn record(&self, value: u64, direct: bool) -> (Position, Route<T>) {
+        let mut state = self.state.lock();
+        if value == u64::MAX {
+            state.last.1.end_step();
+        }
+        let last = state.last;
+        if state.covered >= value.min(last.0) {
+            return (last, Route::Queued);
+        }
+        state.covered = last.0;
+        (last, state.route(Entry::Record, direct))
+    }
+
+    /// For the thread with the turn: the next entry. Here and in `release`, `done` is the bytes of
+    /// the operation that it has just finished with.
+    pub fn pop(&self, done: Option<usize>) -> Option<Entry<T>> {
+        let mut state = self.state.lock();
+        state.finish(done);
+        state.turn = Turn::Taken { woken: false };
+        state.entries.pop_front()
+    }
+
+    /// Gives up the turn.
+    #[inline]
+    pub fn release(&self, done: Option<usize>) -> Released {
+        let mut state = self.state.lock();
+        state.finish(done);
+        if !state.entries.is_empty() {
+            return state.give_up(Turn::Taken { woken: false });
+        }
+        if state.entries.capacity() > 1024 {
+            state.entries = VecDeque::new();
+        }
+        state.give_up(Turn::Free)
+    }
+
+    /// Gives up the turn until `wake`, putting back the entry that cannot go on.
+    pub fn hold(&self, entry: Entry<T>) -> Released {
+        let mut state = self.state.lock();
+        state.entries.push_front(entry);
+        let woken = state.turn == Turn::Taken { woken: true };
+        state.give_up(if woken { Turn::Taken { woken: false } } else { Turn::Held })
+    }
+
+    /// Says that the first entry may be able to go on. True if the caller schedules the feeder.
+    #[must_use]
+    pub fn wake(&self) -> bool {
+        let mut state = self.state.lock();
+        let held = state.turn == Turn::Held;
+        if state.turn != Turn::Free {
+            state.turn = Turn::Taken { woken: !held };
+        }
+        held
+    }
+
+    /// For the thread with the turn: takes back the value of its refused operation. False if it
+    /// has to stay, as a gap.
+    pub fn retract(&self) -> bool {
+        let mut state = self.state.lock();
+        let last = state.entries.is_empty();
+        if last {
+            state.last = (state.last.0 - 1, state.before_last);
+        } else {
+            state.voided += 1;
+        }
+        last
+    }
+
+    /// Whether `more` would be admitted now. If not, gives the load and the count of operations
+    /// that have ever left; once that count has risen, a `Released` reports it.
+    pub fn room(&self, more: Limits) -> Result<(), (Limits, u64)> {
+        let mut state = self.state.lock();
+        if state.fits(more, self.limits) {
+            return Ok(());
+        }
+        state.room_wanted = Some(state.left);
+        Err((state.load, state.left))
+    }
+
+    /// The last value, and how many operations that stands for. Unlike the value of a `record`, it
+    /// may yet be taken back, and so never be reached.
+    pub fn count(&self) -> (u64, u64) {
+        let state = self.state.lock();
+        (state.last.0, state.last.0 - state.voided)
+    }
+}

@@ -1,0 +1,99 @@
+//! Turns a user's call into a command, or says what is wrong with it.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use wakeline_hal::{Command, Compiled, Launch, Result};
+
+use super::tracking::Use;
+use super::{Access, Arguments, DeviceRef, Grid, Span};
+
+/// A fill that the driver cannot do starts from about this many bytes, staged on the host.
+const SEED: usize = 16 << 10;
+
+/// Where a command goes once it has been validated.
+pub(crate) trait Sink {
+    /// What errors call it.
+    const NAME: &'static str;
+
+    fn device(&self) -> &DeviceRef;
+
+    /// Checks that it can use `span`, which is `what`.
+    #[inline]
+    fn check_buffer(&self, span: &Span<'_>, what: impl Display) -> Result<()> {
+        let what = format_args!("{what} is a buffer");
+        self.device().check_owns(&span.allocation.device, what, Self::NAME)
+    }
+
+    /// Takes `command`, or empty work. `Err` takes nothing.
+    fn accept(&mut self, command: Option<Command>, uses: &[Use<'_>]) -> Result<()>;
+
+    /// Takes a fill of `to` with repeats of `seed`, which it first has to put in host memory.
+    fn accept_seed(&mut self, seed: &[u8], to: Span<'_>) -> Result<()>;
+}
+
+#[inline]
+pub(crate) fn launch<S: Sink>(
+    sink: &mut S,
+    (kernel, device): (&Arc<Compiled>, &DeviceRef),
+    grid: Grid,
+    args: Arguments<'_>,
+) -> Result<()> {
+    let name = &kernel.info.name;
+    sink.device().check_owns(device, format_args!("{name:?} is a kernel"), S::NAME)?;
+    args.check_buffers(sink, format_args!("kernel {name:?}"))?;
+    args.check_params(&kernel.info)?;
+    let launch = grid.resolve(&kernel.info)?.map(|(blocks, block)| {
+        let (kernel, shared) = (kernel.clone(), grid.shared);
+        Command::Launch(Box::new(Launch { kernel, blocks, block, shared, args: args.values }))
+    });
+    sink.accept(launch, &args.uses)
+}
+
+/// The shortest pattern whose repeats make up `element`, which is not empty.
+fn period(element: &[u8]) -> &[u8] {
+    let repeats = |size: &usize| {
+        element.len().is_multiple_of(*size) && element[*size..] == element[..element.len() - size]
+    };
+    &element[..(1..element.len()).find(repeats).unwrap_or(element.len())]
+}
+
+/// Sets each element of `span` to the bytes of `element`.
+pub(crate) fn fill(sink: &mut impl Sink, span: Span<'_>, element: &[u8]) -> Result<()> {
+    let Some(to) = span.region() else { return sink.accept(None, &[]) };
+    let pattern = period(element);
+    if sink.device().backend.fills(pattern) {
+        let fill = Command::Fill { to, pattern: pattern.into() };
+        return sink.accept(Some(fill), &[(span, span.replaced())]);
+    }
+    sink.accept_seed(&pattern.repeat(SEED.min(span.bytes).div_ceil(pattern.len())), span)
+}
+
+/// Copies between two spans of one length.
+#[inline]
+pub(crate) fn copy(sink: &mut impl Sink, source: Span<'_>, target: Span<'_>) -> Result<()> {
+    let copy = source.region().zip(target.region()).map(|(from, to)| Command::Copy { from, to });
+    sink.accept(copy, &[(source, Access::Read), (target, target.replaced())])
+}
+
+/// Copies `rows` runs of `width` bytes. Each span reaches from the first run to the end of the last,
+/// and comes with its pitch in bytes.
+pub(crate) fn copy_2d(
+    sink: &mut impl Sink,
+    (source, from_pitch): (Span<'_>, usize),
+    (target, to_pitch): (Span<'_>, usize),
+    width: usize,
+    rows: usize,
+) -> Result<()> {
+    let (Some(from), Some(to)) = (source.region(), target.region()) else {
+        return sink.accept(None, &[]);
+    };
+    let access = if to.bytes == width * rows { target.replaced() } else { Access::Update };
+    let copy = if rows == 1 {
+        // The pitches of a single row are bounded by nothing.
+        Command::Copy { from, to }
+    } else {
+        Command::Copy2d { from, from_pitch, to, to_pitch, width, rows }
+    };
+    sink.accept(Some(copy), &[(source, Access::Read), (target, access)])
+}

@@ -1,0 +1,167 @@
+//! A buffer's last write and its reads since.
+//!
+//! A call borrows its buffers from before it gathers their needs until after it notes its use, and
+//! a write borrows exclusively. So no lock has to span the two steps.
+
+use std::ops::{Range, RangeBounds};
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use wakeline_hal::support::within;
+use wakeline_hal::{ErrorKind, Region, Result};
+
+use super::op::Need;
+use super::{Block, DeviceRef, release_after};
+use crate::reactor::{Counter, Point, Until};
+use wakeline_hal::support::sync::Mutex;
+
+/// What an operation does to a buffer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    Read,
+    /// Writes, but leaves or reads some of the old contents.
+    Update,
+    /// Replaces every byte, so the old contents may have failed.
+    Overwrite,
+}
+
+/// A range of bytes in an allocation.
+#[derive(Clone, Copy)]
+pub(crate) struct Span<'a> {
+    pub allocation: &'a Arc<Allocation>,
+    pub offset: usize,
+    pub bytes: usize,
+}
+
+/// What an operation does to a span.
+pub(crate) type Use<'a> = (Span<'a>, Access);
+
+impl<'a> Span<'a> {
+    pub fn whole(allocation: &'a Arc<Allocation>) -> Self {
+        Self { allocation, offset: 0, bytes: allocation.bytes }
+    }
+
+    /// The memory, unless the span is empty.
+    pub fn region(&self) -> Option<Region> {
+        let block = self.allocation.block.as_ref().filter(|_| self.bytes > 0)?;
+        Some(Region { block: block.clone(), offset: self.offset, bytes: self.bytes })
+    }
+
+    /// The access of an operation that replaces every byte of the span.
+    pub fn replaced(&self) -> Access {
+        if self.bytes == self.allocation.bytes { Access::Overwrite } else { Access::Update }
+    }
+
+    /// The elements in `range`, of `size` bytes each.
+    pub fn part(self, range: impl RangeBounds<usize>, size: usize) -> Result<Self> {
+        let Range { start, end } = within(range, self.bytes / size)?;
+        let (offset, bytes) = (self.offset + start * size, (end - start) * size);
+        Ok(Self { offset, bytes, ..self })
+    }
+}
+
+/// The memory of one buffer, and who has used it.
+pub(crate) struct Allocation {
+    /// `None` if there are no bytes.
+    pub block: Option<Arc<Block>>,
+    pub bytes: usize,
+    uses: Mutex<Uses>,
+    pub device: DeviceRef,
+}
+
+struct Uses {
+    write: Option<Point>,
+    /// The last read on each stream, in the order of their counters' addresses.
+    reads: SmallVec<[Point; 1]>,
+}
+
+impl Allocation {
+    /// `ready` is when the block will have its memory.
+    pub fn new(
+        device: &DeviceRef,
+        block: Option<Arc<Block>>,
+        bytes: usize,
+        ready: Option<Point>,
+    ) -> Arc<Self> {
+        let uses = Mutex::new(Uses { write: ready, reads: SmallVec::new() });
+        Arc::new(Self { block, bytes, uses, device: device.clone() })
+    }
+
+    /// Adds what an operation on `stream` must wait for. Fails if it would read a failed write.
+    pub fn gather(
+        &self,
+        access: Access,
+        stream: &Arc<Counter>,
+        needs: &mut Vec<Need>,
+    ) -> Result<()> {
+        let uses = self.uses.lock();
+        let elsewhere = |point: &&Point| !Arc::ptr_eq(&point.counter, stream);
+        let mut order = |point: &Point| {
+            if point.outcome(Until::Retired) != Some(true) {
+                needs.push(Need::Order(point.clone()));
+            }
+        };
+        if access != Access::Read {
+            uses.reads.iter().filter(elsewhere).for_each(&mut order);
+        }
+        let Some(write) = uses.write.as_ref().filter(elsewhere) else { return Ok(()) };
+        match write.status(Until::Resolved) {
+            Some(Ok(())) => {}
+            _ if access == Access::Overwrite => order(write),
+            None => needs.push(Need::Data(write.clone())),
+            Some(Err(error)) => {
+                let why = "the buffer is poisoned until it is wholly overwritten, as its last write failed";
+                return Err(error.then_as(ErrorKind::Poisoned, why));
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes that the operation at `value` of `stream` uses the buffer.
+    pub fn note(&self, access: Access, stream: &Arc<Counter>, value: u64) {
+        let mut uses = self.uses.lock();
+        let here = |point: &&mut Point| Arc::ptr_eq(&point.counter, stream);
+        if access != Access::Read {
+            uses.reads.clear();
+            match uses.write.as_mut().filter(here) {
+                Some(write) => write.value = value,
+                None => uses.write = Some(stream.at(value)),
+            }
+        } else {
+            uses.note_read(stream, value);
+        }
+    }
+}
+
+impl Uses {
+    /// Thousands of streams may read one buffer, so no read looks at all the others.
+    fn note_read(&mut self, stream: &Arc<Counter>, value: u64) {
+        let reads = &mut self.reads;
+        let find = |reads: &[Point]| {
+            reads.binary_search_by_key(&Arc::as_ptr(stream), |read| Arc::as_ptr(&read.counter))
+        };
+        match find(reads) {
+            Ok(at) => reads[at].value = reads[at].value.max(value),
+            Err(at) if reads.len() < reads.capacity() => reads.insert(at, stream.at(value)),
+            Err(_) => {
+                reads.retain(|read| read.outcome(Until::Retired) != Some(true));
+                // The next pruning is then as many reads away as it will look at.
+                reads.reserve(reads.len());
+                let (Ok(at) | Err(at)) = find(reads);
+                reads.insert(at, stream.at(value));
+            }
+        }
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        self.block = None;
+        let (write, reads) = {
+            let mut uses = self.uses.lock();
+            (uses.write.take(), std::mem::take(&mut uses.reads))
+        };
+        write.iter().chain(&reads).for_each(release_after);
+    }
+}
