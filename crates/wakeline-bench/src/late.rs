@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use wakeline::{Bell, DeviceBuilder, Error, Line, Port, Progress, RawDevice, Result};
 use wakeline_hal::{
-    Backend, Code, Command, Fence, KernelInfo, Memory, NativeKernel, Origin, Place, Queue,
+    Backend, Code, Fence, KernelInfo, List, Memory, NativeKernel, Origin, Place, Queue, Taken,
 };
 use wakeline_meter::spawn_as_device;
 
@@ -82,13 +82,9 @@ impl Port for Late<Box<dyn Queue>> {
 }
 
 impl Queue for Late<Box<dyn Queue>> {
-    unsafe fn submit(&self, value: u64, command: &mut Command) -> Result<()> {
+    unsafe fn submit(&self, list: List<'_>) -> Taken {
         // SAFETY: by this function's terms.
-        unsafe { self.inner.submit(value, command) }
-    }
-
-    fn record(&self, value: u64) -> Result<()> {
-        self.inner.record(value)
+        unsafe { self.inner.submit(list) }
     }
 
     fn flush(&self) -> Result<()> {

@@ -38,6 +38,7 @@
 //! | Find and open a device | [`devices`], [`Device`], [`DeviceBuilder`] |
 //! | Move data | [`Stream`], [`Buffer`], [`HostBuffer`] |
 //! | Run kernels | [`Source`], [`Grid`], [`Stream::launch`] |
+//! | Run the same step again and again | [`Device::graph`], [`Stream::replay`] |
 //! | Wait | [`Event`], [`Timeline`], [`WaitPlan`], [`block_on`], [`mod@executor`] |
 //! | Keep devices busy | [`Pipeline`], [`Workers`] |
 //! | Work with other libraries | [`Stream::enqueue`], [`Stream::adopt`], [`Watch`] |
@@ -56,7 +57,7 @@
 //! # Stability
 //!
 //! All that is documented here follows semantic versioning, as do the forms of selectors and plans,
-//! `WAKELINE_DEVICE` and `WAKELINE_WAIT`. The text of errors, `Debug` output, `tracing` events, the
+//! `WAKELINE_DEVICE`, `WAKELINE_WAIT` and `WAKELINE_GRAPHS`. The text of errors, `Debug` output, `tracing` events, the
 //! choices of the `auto` plan and all hidden items may change in any release.
 //!
 //! The API names two other crates: `bytemuck` 1 for [`Pod`], and `futures-core` 0.3 for its `Stream`.
@@ -82,11 +83,12 @@ mod reactor;
 pub use api::executor::{self, executor};
 pub use api::{
     Arg, ArgList, Args, BackendInfo, Buffer, Device, DeviceBuilder, Download, Element, Event,
-    HostBuffer, Kernel, MemoryUsage, Program, Rect, Runner, Semaphore, Slice, SliceMut, Source,
-    Stream, Threading, Timeline, Transfer, Value, Watch, backends, block_on, devices,
+    Graph, GraphBuilder, HostBuffer, Kernel, MemoryUsage, Param, Program, Rect, Runner, Semaphore,
+    Slice, SliceMut, Source, Stream, Threading, Timeline, Transfer, Value, Watch, backends,
+    block_on, devices,
 };
 pub use bytemuck::{Pod, Zeroable};
-pub use engine::{Dims, Grid};
+pub use engine::{Dims, GraphForm, Grid};
 pub use pipeline::{Lane, Pipeline, Receiver, Sender, Worker, Workers};
 pub use reactor::{Host, Stats};
 pub use wakeline_core::{

@@ -68,6 +68,9 @@ mod events;
 mod exit;
 mod failure;
 mod faults;
+mod graph_faults;
+mod graph_input;
+mod graphs;
 mod input;
 mod lanes;
 mod launch;
@@ -100,6 +103,9 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         transfer::CASES,
         launch::CASES,
         input::CASES,
+        graphs::CASES,
+        graph_input::CASES,
+        graph_faults::CASES,
         nesting::CASES,
         events::CASES,
         wait::CASES,

@@ -1,8 +1,8 @@
 //! The suite's kernels in every form. A new back end adds its form to each source here.
 
 use wakeline::{
-    Args, CpuArgs, CpuBlock, Device, Grid, Kernel, Program, Result, Slice, SliceMut, Source,
-    Stream, block_on,
+    Arg, Args, CpuArgs, CpuBlock, Device, GraphBuilder, Grid, Kernel, Program, Result, Slice,
+    SliceMut, Source, Stream, block_on,
 };
 use wakeline_hal::cuda::sys::{Api, find_compiler};
 
@@ -143,5 +143,29 @@ impl Kernels {
         let y = y.into();
         // SAFETY: the types match, and the kernel stays within `y`.
         unsafe { stream.launch(&self.get("bump"), Grid::linear(y.len()), (y.len() as u32, y)) }
+    }
+
+    /// Adds [`add`](Self::add) to a graph. `a` is a `u32`, or a placeholder for one.
+    pub fn add_in<'a>(
+        &self,
+        graph: &mut GraphBuilder,
+        a: impl Arg<'a>,
+        x: impl Into<Slice<'a, u32>>,
+        y: impl Into<SliceMut<'a, u32>>,
+    ) -> Result<()> {
+        let (x, y) = (x.into(), y.into());
+        let n = x.len().min(y.len());
+        // SAFETY: as for `add`.
+        unsafe { graph.launch(&self.get("add"), Grid::linear(n), (n as u32, a, x, y)) }
+    }
+
+    pub fn bump_in<'a>(
+        &self,
+        graph: &mut GraphBuilder,
+        y: impl Into<SliceMut<'a, u32>>,
+    ) -> Result<()> {
+        let y = y.into();
+        // SAFETY: as for `bump`.
+        unsafe { graph.launch(&self.get("bump"), Grid::linear(y.len()), (y.len() as u32, y)) }
     }
 }

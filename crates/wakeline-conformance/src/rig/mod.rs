@@ -10,7 +10,10 @@ use std::sync::{Arc, OnceLock};
 
 pub use plot::{Fault, Plot};
 use wakeline::{DeviceBuilder, Error, ErrorKind, RawDevice, Result};
-use wakeline_hal::{Backend, Code, KernelInfo, Memory, NativeKernel, Origin, Place, Queue};
+use wakeline_hal::{
+    Backend, Code, Command, Hole, Keeper, Kept, KernelInfo, Memory, NativeKernel, Origin, Place,
+    Queue,
+};
 
 use crate::context::{Outcome, Stop};
 use crate::gate::Door;
@@ -97,6 +100,7 @@ pub struct Rig {
     pub refuse_next_flush: Switch,
     pub refuse_next_fence: Switch,
     pub refuse_next_alloc: Switch,
+    pub refuse_next_native_form: Switch,
     pub refuse_next_queue: Switch,
     pub panic_in_next_free: Switch,
     /// Allocations say that they may block, and pass `allocs`.
@@ -109,7 +113,13 @@ pub struct Rig {
     /// The most commands that one queue has held unfinished.
     pub deepest: AtomicUsize,
     pub allocations: Count,
+    /// The commands that the driver has taken one by one.
     pub submissions: Count,
+    /// The lists that the driver has been offered, and those that came in a native form.
+    pub lists: Count,
+    pub native_replays: Count,
+    /// The native forms that have been made.
+    pub native_forms: Count,
     /// Submissions that have had to wait for a callback.
     pub submits_held: Count,
     /// Builds that have reached the real compiler, and those that it has finished.
@@ -206,6 +216,10 @@ impl Backend for Rigged<Arc<dyn Backend>> {
         self.inner.fills(pattern)
     }
 
+    fn keeper(&self) -> Option<&dyn Keeper> {
+        self.inner.keeper().map(|_| self as _)
+    }
+
     fn reaches(&self, other: RawDevice) -> bool {
         self.inner.reaches(other)
     }
@@ -222,6 +236,15 @@ impl Backend for Rigged<Arc<dyn Backend>> {
 
     fn check_releases(&self) -> Result<()> {
         self.inner.check_releases()
+    }
+}
+
+impl Keeper for Rigged<Arc<dyn Backend>> {
+    fn keep(&self, commands: &[Command], holes: &[Hole]) -> Result<Option<Box<dyn Kept>>> {
+        enter("a native form");
+        self.rig.refuse_next_native_form.trip()?;
+        let kept = self.inner.keeper().map_or(Ok(None), |keeper| keeper.keep(commands, holes))?;
+        Ok(kept.inspect(|_| self.rig.native_forms.add()))
     }
 }
 

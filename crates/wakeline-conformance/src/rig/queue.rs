@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use wakeline::{Error, ErrorKind, Result};
 use wakeline_core::{Bell, Line, Port, Progress};
-use wakeline_hal::{Command, Fence, Queue};
+use wakeline_hal::{Command, Fence, List, Queue, Taken};
 
 use super::{Fault, Live, Plot, RINGING, enter, error};
 
@@ -91,8 +91,9 @@ impl Port for RiggedQueue {
     }
 }
 
-impl Queue for RiggedQueue {
-    unsafe fn submit(&self, value: u64, command: &mut Command) -> Result<()> {
+impl RiggedQueue {
+    /// Plays the driver's part in taking the command of `value`, which the real one has yet to get.
+    fn offer(&self, value: u64) -> Result<()> {
         enter("a submission");
         let rig = &self.rig;
         let is_held = || rig.submit_waits_for_callbacks.is_set() && rig.callbacks.load(SeqCst) > 0;
@@ -106,23 +107,52 @@ impl Queue for RiggedQueue {
         if rig.refuse_next_submit.take() || planted == Some(Fault::Refuse) {
             return Err(error(ErrorKind::Driver));
         }
-        let mut state = self.state.lock().unwrap();
         if rig.fail_next_command.take() || planted == Some(Fault::Fail) {
-            state.doomed.get_or_insert(value);
+            self.state.lock().unwrap().doomed.get_or_insert(value);
         }
-        state.last = value;
-        state.unfinished.push_back(value);
-        rig.deepest.fetch_max(state.unfinished.len(), SeqCst);
-        drop(state);
-        // SAFETY: by this function's terms.
-        unsafe { self.inner.submit(value, command) }.inspect(|()| rig.submissions.add())
+        Ok(())
     }
 
-    fn record(&self, value: u64) -> Result<()> {
-        enter("a record");
-        self.rig.refuse_next_record.trip()?;
-        self.state.lock().unwrap().last = value;
-        self.inner.record(value)
+    /// Notes work up to `value` that is about to take one place in the driver's queue.
+    fn count(&self, value: u64) {
+        let mut state = self.state.lock().unwrap();
+        state.last = value;
+        state.unfinished.push_back(value);
+        self.rig.deepest.fetch_max(state.unfinished.len(), SeqCst);
+    }
+}
+
+impl Queue for RiggedQueue {
+    unsafe fn submit(&self, list: List<'_>) -> Taken {
+        self.rig.lists.add();
+        if list.kept.is_some() {
+            // A native form is taken or refused whole, and may fail at any of its commands.
+            if let Err(error) = (list.first..=list.last()).try_for_each(|value| self.offer(value)) {
+                return list.all_or_none(Err(error));
+            }
+            self.count(list.last());
+            self.rig.native_replays.add();
+            // SAFETY: by this function's terms.
+            return unsafe { self.inner.submit(list) };
+        }
+        let queue = |value, command: &mut Command| {
+            let is_record = matches!(command, Command::Record);
+            if is_record {
+                enter("a record");
+                self.rig.refuse_next_record.trip()?;
+                self.state.lock().unwrap().last = value;
+            } else {
+                self.offer(value)?;
+                self.count(value);
+            }
+            // SAFETY: by this function's terms.
+            unsafe { self.inner.submit(List::of(value, command)) }.refusal.map_or(Ok(()), Err)?;
+            if !is_record {
+                self.rig.submissions.add();
+            }
+            Ok(())
+        };
+        list.each(|| self.is_full(), queue)
     }
 
     fn flush(&self) -> Result<()> {

@@ -95,9 +95,24 @@ impl CpuBlock {
     }
 }
 
-enum CpuArg {
+#[derive(Clone)]
+pub(crate) enum CpuArg {
     Buffer { bytes: Option<Bytes>, element: Type, written: bool },
     Scalar { bytes: SmallVec<[u8; 16]>, of: Type },
+}
+
+impl From<&Argument> for CpuArg {
+    #[inline]
+    fn from(arg: &Argument) -> Self {
+        match *arg {
+            Argument::Buffer { ref region, element, written } => {
+                Self::Buffer { bytes: region.as_ref().map(Bytes::from), element, written }
+            }
+            Argument::Scalar { ref bytes, of } => {
+                Self::Scalar { bytes: SmallVec::from_slice(bytes), of }
+            }
+        }
+    }
 }
 
 /// The arguments of a CPU kernel, by their place in the launch.
@@ -116,7 +131,7 @@ enum CpuArg {
 ///     y.iter_mut().zip(x).for_each(|(y, x)| *y = a * x);
 /// }
 /// ```
-pub struct CpuArgs(SmallVec<[CpuArg; 4]>);
+pub struct CpuArgs(pub(crate) SmallVec<[CpuArg; 4]>);
 
 #[cold]
 #[track_caller]
@@ -126,20 +141,6 @@ fn refuse(index: usize, why: impl fmt::Display) -> ! {
 }
 
 impl CpuArgs {
-    pub(crate) fn new(args: &[Argument]) -> Self {
-        let hold = |arg: &Argument| match arg {
-            Argument::Buffer { region, element, written } => CpuArg::Buffer {
-                bytes: region.as_ref().map(Bytes::from),
-                element: *element,
-                written: *written,
-            },
-            Argument::Scalar { bytes, of } => {
-                CpuArg::Scalar { bytes: SmallVec::from_slice(bytes), of: *of }
-            }
-        };
-        Self(args.iter().map(hold).collect())
-    }
-
     /// How many arguments there are.
     pub fn count(&self) -> usize {
         self.0.len()

@@ -45,10 +45,11 @@ impl Stamp {
     }
 }
 
-/// The closure of `Stream::enqueue`. It does not panic.
-pub type Foreign = Box<dyn FnOnce(&Raw) -> Result<()> + Send>;
+/// Another library's code, which queues work on the stream that it is given. It does not panic.
+pub type Foreign = Arc<dyn Fn(&Raw) -> Result<()> + Send + Sync>;
 
-/// One operation. Copies and fills are never empty, and their two regions never overlap.
+/// One piece of work. Copies and fills are never empty, and their two regions never overlap.
+#[derive(Clone)]
 #[allow(missing_docs, reason = "the variants say what their fields are")]
 pub enum Command {
     /// Copies from the host to the device.
@@ -76,13 +77,16 @@ pub enum Command {
     Launch(Box<Launch>),
     /// Notes the time.
     Stamp(Stamp),
-    /// Lets the code at `site` queue work on these buffers. The queue takes the closure. With none,
-    /// it stands for the work that another library has queued on an adopted queue.
-    Foreign { buffers: Vec<Argument>, closure: Option<Foreign>, site: Signature },
+    /// Lets the code at `site` queue work with these arguments. The queue takes the closure. With
+    /// none, it stands for the work that another library has queued on an adopted queue.
+    Foreign { args: Vec<Argument>, closure: Option<Foreign>, site: Signature },
+    /// Makes the counter reach the value before it, once all that is queued is done. A queue need
+    /// not show, notify or fence any value that no record follows.
+    Record,
 }
 
 /// The runtime's hold on an allocation, which is not reused while any command names it.
-pub trait Backing: Send + Sync {
+pub trait Backing: Any + Send + Sync {
     /// The allocation, or why there is none. A queue is only given commands whose memory is there.
     fn memory(&self) -> Result<&dyn Memory>;
 }
@@ -149,7 +153,21 @@ impl Type {
     }
 }
 
+impl std::fmt::Debug for Type {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl PartialEq for Type {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.0().0 == other.0().0
+    }
+}
+
 /// One argument of a launch.
+#[derive(Clone)]
 #[allow(missing_docs, reason = "the variants say what their fields are")]
 pub enum Argument {
     /// A buffer of `element`s. An empty one has no region.
@@ -169,6 +187,7 @@ impl Argument {
 }
 
 /// A kernel with its grid and arguments.
+#[derive(Clone)]
 pub struct Launch {
     /// What to run.
     pub kernel: Arc<Compiled>,

@@ -6,18 +6,20 @@ mod code;
 mod command;
 mod info;
 mod kernel;
+mod list;
 mod raw;
 mod raw_vulkan;
 
 use std::any::Any;
 use std::sync::Arc;
 
-pub(crate) use closure::Bytes;
 pub use closure::{Body, CpuArgs, CpuBlock};
+pub(crate) use closure::{Bytes, CpuArg};
 pub use code::{Code, Language};
 pub use command::*;
 pub use info::{DeviceInfo, DeviceKind};
 pub use kernel::{Compiled, KernelInfo, NativeKernel, Number, Parameter};
+pub use list::{Hole, Keeper, Kept, List, Part, Taken};
 pub use raw::{Raw, RawBuffer, RawDevice, RawStream};
 #[cfg(feature = "vulkan")]
 pub(crate) use raw_vulkan::queue_lock;
@@ -80,6 +82,11 @@ pub trait Backend: Any + Send + Sync {
 
     /// Whether it takes this [`Command::Fill`]. If not, it is given a [`Command::Repeat`].
     fn fills(&self, pattern: &[u8]) -> bool;
+
+    /// What makes its own forms of graphs, if they are cheaper than their commands.
+    fn keeper(&self) -> Option<&dyn Keeper> {
+        None
+    }
 
     /// Whether a [`Command::Copy`] may read the memory of `other`. It makes no driver call.
     fn reaches(&self, other: RawDevice) -> bool {
@@ -146,19 +153,15 @@ pub(crate) fn foreign_stream(stream: RawStream, device: RawDevice) -> Error {
 /// An in-order queue. The port's methods and `fence` may be called at any time; the others are
 /// called by one thread at a time.
 pub trait Queue: Port<Error = Error> + Send + Sync {
-    /// Queues `command` as the work of `value`. Values rise, with gaps. `Err` means that nothing
-    /// was queued; a command that fails halfway gives `Ok`, and its fault to the next query.
+    /// Queues as much of `list` as it can without blocking. A refused command has queued nothing.
+    /// One that fails halfway counts as taken, and gives its fault to the next query.
     ///
     /// # Safety
-    /// The command has been validated, and its memory and kernel outlive its execution.
+    /// Each command has been validated, and its memory and kernel outlive its execution.
     /// Nothing else writes what it reads, or uses what it writes, until then.
-    unsafe fn submit(&self, value: u64, command: &mut Command) -> Result<()>;
+    unsafe fn submit(&self, list: List<'_>) -> Taken;
 
-    /// Makes the counter reach `value` once all that is queued is done. Only values up to the last
-    /// record are notified or fenced.
-    fn record(&self, value: u64) -> Result<()>;
-
-    /// Makes sure that what is queued gets started. It follows every batch of the calls above.
+    /// Makes sure that what is queued gets started. It follows every run of submissions and waits.
     fn flush(&self) -> Result<()>;
 
     /// A token with which another queue of this device can wait for `value`. An error that is

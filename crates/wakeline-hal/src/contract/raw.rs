@@ -3,7 +3,9 @@
 use std::ffi::c_void;
 use std::sync::{Mutex, PoisonError};
 
-use crate::{Argument, Region, VulkanHandles};
+use bytemuck::Pod;
+
+use crate::{Argument, Error, Region, Result, Type, VulkanHandles};
 
 /// A device as its driver knows it. The handles are valid while the `Device` is.
 ///
@@ -220,11 +222,33 @@ pub struct Raw {
     pub stream: RawStream,
     /// The buffers, in the order given.
     pub buffers: Vec<RawBuffer>,
+    scalars: Vec<(Vec<u8>, Type)>,
     /// The addresses that [`adopt_event`](Self::adopt_event) was given.
     pub(crate) events: Mutex<Vec<usize>>,
 }
 
 impl Raw {
+    /// In a graph, this replay's value of a scalar argument. `index` counts the scalars alone.
+    ///
+    /// ```
+    /// # use wakeline_hal::{Raw, Result};
+    /// // For the arguments (&weights, position, &mut cache).
+    /// fn position(raw: &Raw) -> Result<u32> {
+    ///     raw.scalar(0)
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    /// There is no such scalar, or it is not a `T`.
+    pub fn scalar<T: Pod>(&self, index: usize) -> Result<T> {
+        let why = match self.scalars.get(index) {
+            Some((bytes, of)) if of.is::<T>() => return Ok(bytemuck::pod_read_unaligned(bytes)),
+            Some((_, of)) => format!("is a {of:?}, not a {:?}", Type::of::<T>()),
+            None => format!("is missing: there are {}", self.scalars.len()),
+        };
+        Err(Error::invalid(format_args!("scalar {index} of enqueue {why}")))
+    }
+
     /// On OpenCL, takes over a `cl_event` of the closure's work, whose failure is then the stream's.
     /// Other back ends need no events, and ignore it.
     ///
@@ -255,15 +279,22 @@ impl Raw {
     /// `handle` gives the driver's name for the allocation that a region is in.
     pub(crate) fn new(
         stream: RawStream,
-        buffers: &[Argument],
+        args: &[Argument],
         handle: impl Fn(&Region) -> *mut c_void,
     ) -> Self {
-        let raw = |buffer: &Argument| match buffer.region() {
-            Some(region) => {
-                RawBuffer { handle: handle(region), offset: region.offset, bytes: region.bytes }
+        let (mut buffers, mut scalars) = (Vec::new(), Vec::new());
+        for arg in args {
+            match arg {
+                Argument::Scalar { bytes, of } => scalars.push((bytes.to_vec(), *of)),
+                Argument::Buffer { region: Some(region), .. } => {
+                    let Region { offset, bytes, .. } = *region;
+                    buffers.push(RawBuffer { handle: handle(region), offset, bytes });
+                }
+                Argument::Buffer { region: None, .. } => {
+                    buffers.push(RawBuffer { handle: std::ptr::null_mut(), offset: 0, bytes: 0 });
+                }
             }
-            None => RawBuffer { handle: std::ptr::null_mut(), offset: 0, bytes: 0 },
-        };
-        Self { stream, buffers: buffers.iter().map(raw).collect(), events: Mutex::default() }
+        }
+        Self { stream, buffers, scalars, events: Mutex::default() }
     }
 }

@@ -20,10 +20,17 @@ pub(super) struct Closure {
 
 impl NativeKernel for Arc<Closure> {}
 
-pub(super) struct Job {
+/// A kernel with its grid and arguments.
+pub(super) struct CpuLaunch {
     kernel: Arc<Closure>,
-    args: CpuArgs,
-    first: CpuBlock,
+    pub args: CpuArgs,
+    /// The block at the grid's origin.
+    pub first: CpuBlock,
+}
+
+/// One run of a launch of several blocks, which threads share out.
+struct Sharing {
+    launch: CpuLaunch,
     total: usize,
     claimed: AtomicUsize,
     finished: Mutex<usize>,
@@ -31,31 +38,52 @@ pub(super) struct Job {
     panic: OnceLock<Error>,
 }
 
-impl Job {
-    pub fn new(launch: &Launch) -> Arc<Self> {
-        Arc::new(Self {
+pub(super) fn first_block(launch: &Launch) -> CpuBlock {
+    CpuBlock { index: [0; 3], blocks: launch.blocks, size: launch.block, shared: launch.shared }
+}
+
+impl CpuLaunch {
+    pub fn new(launch: &Launch) -> Self {
+        Self {
             kernel: launch.native::<Arc<Closure>>().clone(),
-            args: CpuArgs::new(&launch.args),
-            first: CpuBlock {
-                index: [0; 3],
-                blocks: launch.blocks,
-                size: launch.block,
-                shared: launch.shared,
-            },
-            total: launch.blocks.iter().product(),
+            args: CpuArgs(launch.args.iter().map(Into::into).collect()),
+            first: first_block(launch),
+        }
+    }
+
+    /// Returns once no block is running.
+    pub fn run(&self, cores: &Arc<Cores>) -> Result<()> {
+        let total = self.first.blocks.iter().product();
+        if total == 1 {
+            return self.run_blocks(0..1);
+        }
+        let (kernel, args) = (self.kernel.clone(), CpuArgs(self.args.0.clone()));
+        let sharing = Sharing {
+            launch: Self { kernel, args, first: self.first },
+            total,
             claimed: AtomicUsize::new(0),
             finished: Mutex::new(0),
             all_finished: Condvar::default(),
             panic: OnceLock::new(),
-        })
+        };
+        Arc::new(sharing).run(cores)
     }
 
-    /// Returns once no block is running. It waits only for blocks that were claimed, so a helper
-    /// that starts late holds up nothing, and touches no argument.
-    pub fn run(self: &Arc<Self>, cores: &Arc<Cores>) -> Result<()> {
-        if self.total == 1 {
-            return self.run_blocks(0..1);
-        }
+    fn run_blocks(&self, blocks: impl Iterator<Item = usize>) -> Result<()> {
+        let [width, height, _] = self.first.blocks;
+        catch(format_args!("kernel {:?}", self.kernel.name), || {
+            for n in blocks {
+                let index = [n % width, n / width % height, n / width / height];
+                (self.kernel.body)(&CpuBlock { index, ..self.first }, &self.args);
+            }
+        })
+    }
+}
+
+impl Sharing {
+    /// It waits only for blocks that were claimed, so a helper that starts late holds up nothing,
+    /// and touches no argument.
+    fn run(self: &Arc<Self>, cores: &Arc<Cores>) -> Result<()> {
         let piece = self.total.div_ceil(cores.count * PIECES_PER_CORE);
         let room = |helpers| (helpers < cores.count * HELPERS_PER_CORE).then_some(helpers + 1);
         for _ in 1..self.total.min(cores.count) {
@@ -80,7 +108,8 @@ impl Job {
         let claim = |start| (start < self.total).then(|| end_of(start));
         let mut done = 0;
         while let Ok(start) = self.claimed.fetch_update(Relaxed, Relaxed, claim) {
-            if let Err(error) = self.run_blocks(start..end_of(start)) {
+            let blocks = (start..end_of(start)).take_while(|_| self.panic.get().is_none());
+            if let Err(error) = self.launch.run_blocks(blocks) {
                 _ = self.panic.set(error);
             }
             done += end_of(start) - start;
@@ -90,15 +119,5 @@ impl Job {
         if done > 0 && *finished == self.total {
             self.all_finished.notify_one();
         }
-    }
-
-    fn run_blocks(&self, blocks: std::ops::Range<usize>) -> Result<()> {
-        let [width, height, _] = self.first.blocks;
-        catch(format_args!("kernel {:?}", self.kernel.name), || {
-            for n in blocks.take_while(|_| self.panic.get().is_none()) {
-                let index = [n % width, n / width % height, n / width / height];
-                (self.kernel.body)(&CpuBlock { index, ..self.first }, &self.args);
-            }
-        })
     }
 }

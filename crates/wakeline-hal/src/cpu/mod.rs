@@ -3,6 +3,7 @@
 mod launch;
 mod memory;
 mod queue;
+mod task;
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, LazyLock};
@@ -11,8 +12,8 @@ use crate::common::heap::Heap;
 use crate::support::host_total;
 use crate::support::threads::ThreadPool;
 use crate::{
-    Backend, Code, DeviceInfo, DeviceKind, Found, KernelInfo, Memory, NativeKernel, Origin, Place,
-    Queue, RawDevice, Result, foreign_stream,
+    Backend, Code, Command, DeviceInfo, DeviceKind, Found, Hole, Keeper, Kept, KernelInfo, Memory,
+    NativeKernel, Origin, Place, Queue, RawDevice, Result, foreign_stream,
 };
 
 /// The same as on GPUs, so that a grid that works here works there.
@@ -90,6 +91,10 @@ impl Backend for Cpu {
         true
     }
 
+    fn keeper(&self) -> Option<&dyn Keeper> {
+        Some(self)
+    }
+
     fn build(&self, source: &Code) -> Result<Vec<(KernelInfo, Box<dyn NativeKernel>)>> {
         if source.closures.is_empty() {
             return Err(source.lacks("cpu"));
@@ -111,5 +116,11 @@ impl Backend for Cpu {
             (info, Box::new(kernel) as Box<dyn NativeKernel>)
         });
         Ok(kernels.collect())
+    }
+}
+
+impl Keeper for Cpu {
+    fn keep(&self, commands: &[Command], holes: &[Hole]) -> Result<Option<Box<dyn Kept>>> {
+        Ok(Some(Box::new(task::KeptTasks::new(commands, holes))))
     }
 }

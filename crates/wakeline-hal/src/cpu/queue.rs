@@ -6,29 +6,25 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use wakeline_core::{Bell, Line, Port, Progress, Time};
+use wakeline_core::{Bell, Line, Port, Progress};
 
 use super::Cores;
-use super::launch::Job;
-use super::memory::{copy, fill};
+use super::task::{CpuTask, KeptTasks, Rerun};
 use crate::common::bells::Bells;
-use crate::contract::Bytes;
 use crate::support::now;
 use crate::support::sync::{AtomicBool, Mutex, OnceLock};
 use crate::support::unwind::contain;
-use crate::{Command, Error, Fence, Foreign, Queue, Raw, RawStream, Result, Stamp};
+use crate::{Error, Fence, List, Queue, Result, Taken};
 
 /// How long a stream's thread watches for more work before it sleeps. This is about what waking it
 /// would cost, and enough for a waiter that spins to queue the next job.
 const LINGER: Duration = Duration::from_micros(30);
 
 enum CpuWork {
-    Nothing,
-    Copy { from: (Bytes, usize), to: (Bytes, usize), width: usize, rows: usize },
-    Fill(Bytes, Arc<[u8]>),
-    Launch(Arc<Job>),
-    Stamp(Stamp),
-    Foreign(Raw, Option<Foreign>),
+    Task(CpuTask),
+    /// A kept list, with the value of its first task.
+    Rerun(u64, Rerun),
+    /// A wait for another stream to reach a value.
     Wait(Arc<Shared>, u64),
 }
 
@@ -68,7 +64,7 @@ impl CpuQueue {
     /// Queues `work`. A `value` that is not above the last leaves the counter where it is.
     fn push(&self, value: u64, work: CpuWork) {
         let mut state = self.0.state.lock();
-        if matches!(work, CpuWork::Nothing) && state.last >= value {
+        if matches!(work, CpuWork::Task(CpuTask::Nothing)) && state.last >= value {
             return;
         }
         state.last = state.last.max(value);
@@ -101,11 +97,13 @@ impl Shared {
                 // Ahead of the bells that run wakers, which may be slow.
                 return other.ring_at(awaited, &Bell::new(move |_| self.start()), true);
             }
-            if let Err(error) = self.run(&mut work) {
-                _ = self.fault.set((value, error));
-                self.reached.fail(NonZeroU32::MIN);
+            match &mut work {
+                CpuWork::Task(task) => self.run(value, task),
+                CpuWork::Rerun(first, rerun) => rerun.with_tasks(|tasks| {
+                    (*first..).zip(tasks).for_each(|(value, task)| self.run(value, task));
+                }),
+                CpuWork::Wait(..) => self.advance(value),
             }
-            self.advance(value);
             contain(|| drop(work));
         }
     }
@@ -125,24 +123,16 @@ impl Shared {
         state.work.pop_front()
     }
 
-    fn run(&self, work: &mut CpuWork) -> Result<()> {
-        match work {
-            _ if self.fault.get().is_some() => {}
-            CpuWork::Nothing | CpuWork::Wait(..) => {}
-            // SAFETY: by the terms of `submit`, which hold until the counter passes this work.
-            CpuWork::Copy { from, to, width, rows } => unsafe { copy(*from, *to, *width, *rows) },
-            // SAFETY: as above.
-            CpuWork::Fill(to, pattern) => unsafe { fill(*to, pattern) },
-            CpuWork::Launch(job) => return job.run(&self.cores),
-            CpuWork::Stamp(stamp) => {
-                stamp.set(now() - Time::ZERO);
-                stamp.relate(Time::ZERO, Duration::ZERO);
-            }
-            CpuWork::Foreign(raw, closure) => {
-                return closure.take().map_or(Ok(()), |closure| closure(raw));
-            }
+    /// Runs `task`, unless the stream has failed, and raises the counter to `value`.
+    fn run(&self, value: u64, task: &CpuTask) {
+        if self.fault.get().is_none()
+            // SAFETY: the terms of `submit` hold until the counter passes this task.
+            && let Err(error) = unsafe { task.run(&self.cores) }
+        {
+            _ = self.fault.set((value, error));
+            self.reached.fail(NonZeroU32::MIN);
         }
-        Ok(())
+        self.advance(value);
     }
 
     fn advance(&self, value: u64) {
@@ -191,38 +181,17 @@ impl Port for CpuQueue {
 }
 
 impl Queue for CpuQueue {
-    unsafe fn submit(&self, value: u64, command: &mut Command) -> Result<()> {
-        let work = match command {
-            Command::Write { from, to }
-            | Command::Read { from, to }
-            | Command::Copy { from, to } => CpuWork::Copy {
-                from: ((&*from).into(), 0),
-                to: ((&*to).into(), 0),
-                width: to.bytes,
-                rows: 1,
-            },
-            Command::Copy2d { from, from_pitch, to, to_pitch, width, rows } => {
-                let (from, to) = (((&*from).into(), *from_pitch), ((&*to).into(), *to_pitch));
-                CpuWork::Copy { from, to, width: *width, rows: *rows }
-            }
-            Command::Fill { to, pattern } => CpuWork::Fill((&*to).into(), pattern.clone()),
-            Command::Repeat { .. } => unreachable!("this back end takes every fill"),
-            Command::Launch(launch) => CpuWork::Launch(Job::new(launch)),
-            Command::Stamp(stamp) => CpuWork::Stamp(stamp.clone()),
-            Command::Foreign { buffers, closure, .. } => {
-                let raw = Raw::new(RawStream::Cpu, buffers, |region| {
-                    region.host().wrapping_sub(region.offset).cast()
-                });
-                CpuWork::Foreign(raw, closure.take())
-            }
+    unsafe fn submit(&self, list: List<'_>) -> Taken {
+        if let Some(kept) = list.kept {
+            let rerun = kept.native::<KeptTasks>().rerun(list.commands);
+            self.push(list.last(), CpuWork::Rerun(list.first, rerun));
+            return list.all_or_none(Ok(()));
+        }
+        let queue = |value, command: &mut _| {
+            self.push(value, CpuWork::Task(CpuTask::taking(command)));
+            Ok(())
         };
-        self.push(value, work);
-        Ok(())
-    }
-
-    fn record(&self, value: u64) -> Result<()> {
-        self.push(value, CpuWork::Nothing);
-        Ok(())
+        list.each(|| false, queue)
     }
 
     fn flush(&self) -> Result<()> {

@@ -64,16 +64,15 @@ impl Encoder<'_> {
                 })
             }
             Command::Launch(launch) => unsafe { self.launch(launch) },
-            Command::Foreign { buffers, closure, .. } => {
-                let raw = Raw::new(self.context.scope.raw_stream(stream), buffers, |region| {
-                    base(region).0
-                });
+            Command::Foreign { args, closure, .. } => {
+                let raw =
+                    Raw::new(self.context.scope.raw_stream(stream), args, |region| base(region).0);
                 let lent = self.context.bind()?;
                 // Whatever it returns, it may have queued work that uses the buffers.
                 self.calls += 1;
                 closure.take().map_or(Ok(()), |closure| lent.lend(|| closure(&raw)))
             }
-            Command::Stamp(_) => unreachable!("a stamp is a mark"),
+            Command::Stamp(_) | Command::Record => unreachable!("the queue makes these as marks"),
         }
     }
 

@@ -13,7 +13,8 @@ use super::events::Event;
 use super::marks::{Mark, Marks, Timing};
 use super::sys::{self, Api, Bound, Scope};
 use crate::{
-    Command, Error, Fence, Origin, Priority, Queue, RawStream, Result, Stamp, foreign_stream,
+    Command, Error, Fence, List, Origin, Priority, Queue, RawStream, Result, Stamp, Taken,
+    foreign_stream,
 };
 
 /// A launch blocks once about 1,000 calls are pending on a stream. Writes, records and waits are
@@ -211,22 +212,30 @@ impl Port for CudaQueue {
 }
 
 impl Queue for CudaQueue {
-    unsafe fn submit(&self, value: u64, command: &mut Command) -> Result<()> {
-        let driver = self.bind()?;
-        match command {
-            Command::Stamp(stamp) => self.mark(&driver, value, Some(stamp.clone())),
-            Command::Foreign { closure: None, .. } => self.mark(&driver, value, None),
-            // SAFETY: by this function's terms.
-            _ => unsafe { self.encode(&driver, value, command) },
-        }
-    }
-
-    fn record(&self, value: u64) -> Result<()> {
-        if self.tally.calls.load(Relaxed) == self.marked.load(Relaxed) {
-            self.marks.extend(value);
-            return Ok(());
-        }
-        self.mark(&self.bind()?, value, None)
+    unsafe fn submit(&self, list: List<'_>) -> Taken {
+        let mut bound = None;
+        let queue = |value, command: &mut Command| {
+            let is_marked = self.tally.calls.load(Relaxed) == self.marked.load(Relaxed);
+            if is_marked && matches!(command, Command::Record) {
+                self.marks.extend(value);
+                return Ok(());
+            }
+            // Where other code may begin a capture, each command has to look for one.
+            bound.take_if(|_| self.exposed.load(Relaxed));
+            let driver = match &bound {
+                Some(driver) => driver,
+                None => bound.insert(self.bind()?),
+            };
+            match command {
+                Command::Stamp(stamp) => self.mark(driver, value, Some(stamp.clone())),
+                Command::Record | Command::Foreign { closure: None, .. } => {
+                    self.mark(driver, value, None)
+                }
+                // SAFETY: by this function's terms.
+                _ => unsafe { self.encode(driver, value, command) },
+            }
+        };
+        list.each(|| self.is_full(), queue)
     }
 
     fn flush(&self) -> Result<()> {

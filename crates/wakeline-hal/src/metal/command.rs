@@ -69,15 +69,16 @@ impl Encoder<'_> {
             }
             // SAFETY: by this function's terms.
             Command::Launch(launch) => unsafe { self.launch(launch) },
+            Command::Record => unreachable!("the queue makes the records"),
             Command::Stamp(_) => {
                 // A command buffer with no pass may never reach the GPU, and so have no time.
                 // SAFETY: the range is within the buffer, whose contents mean nothing.
                 unsafe { self.queue.fill(self.scratch, 0, 4, 0) }.map(|()| self.queue.follow_all())
             }
-            Command::Foreign { buffers, closure, .. } => {
+            Command::Foreign { args, closure, .. } => {
                 let (queue, command_buffer) = self.queue.raw();
                 let stream = RawStream::Metal { queue, command_buffer, limit: self.limit };
-                let raw = Raw::new(stream, buffers, |region| locate(region).0.raw());
+                let raw = Raw::new(stream, args, |region| locate(region).0.raw());
                 let run = |closure: crate::Foreign| native::pooled(|| closure(&raw));
                 let result = closure.take().map_or(Ok(()), run);
                 self.queue.follow_all();

@@ -15,7 +15,8 @@ use super::ledger::Ledger;
 use super::{Context, MAX_BYTES, memory, native};
 use crate::support::sync::Mutex;
 use crate::{
-    Command, Error, ErrorKind, Fence, Keep, Origin, Queue, RawStream, Result, foreign_stream,
+    Command, Error, ErrorKind, Fence, Keep, List, Origin, Queue, RawStream, Result, Taken,
+    foreign_stream,
 };
 
 /// The most commands in a command buffer. Metal's watchdog times the buffer as a whole.
@@ -147,8 +148,12 @@ impl Port for MetalQueue {
     }
 }
 
-impl Queue for MetalQueue {
-    unsafe fn submit(&self, value: u64, command: &mut Command) -> Result<()> {
+impl MetalQueue {
+    /// Queues a command that is no record. `Err` has queued nothing.
+    ///
+    /// # Safety
+    /// The terms of [`Queue::submit`].
+    unsafe fn queue(&self, value: u64, command: &mut Command) -> Result<()> {
         let Shared { ledger, context, most_batches, .. } = &*self.0;
         let recorder = &mut *self.0.recorder.lock();
         let foreign = matches!(command, Command::Foreign { .. });
@@ -181,11 +186,24 @@ impl Queue for MetalQueue {
         Ok(())
     }
 
-    fn record(&self, value: u64) -> Result<()> {
+    fn record(&self, value: u64) {
         let recorder = &mut *self.0.recorder.lock();
         self.0.ledger.extend(value, None);
         self.0.commit(recorder);
-        Ok(())
+    }
+}
+
+impl Queue for MetalQueue {
+    unsafe fn submit(&self, list: List<'_>) -> Taken {
+        let queue = |value, command: &mut Command| {
+            if let Command::Record = command {
+                self.record(value);
+                return Ok(());
+            }
+            // SAFETY: by this function's terms.
+            unsafe { self.queue(value, command) }
+        };
+        list.each(|| self.is_full(), queue)
     }
 
     fn flush(&self) -> Result<()> {

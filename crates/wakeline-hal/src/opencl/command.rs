@@ -103,15 +103,16 @@ impl<'a> Encoder<'a> {
             }
             // SAFETY: by this function's terms.
             Command::Launch(launch) => unsafe { self.launch(launch) },
+            Command::Record => unreachable!("the queue makes the records"),
             Command::Stamp(_) | Command::Foreign { closure: None, .. } => self.marker(),
-            Command::Foreign { buffers, closure, .. } => {
+            Command::Foreign { args, closure, .. } => {
                 // The first makes sure that a failure below counts as halfway: the closure may have
                 // queued work that uses the buffers.
                 self.marker()?;
                 // rusticl ends the commands of a flush together, and the closure's may be held.
                 // The flush that follows every batch reports a failure that lasts.
                 _ = flush(queue);
-                let raw = Raw::new(RawStream::OpenCl { queue }, buffers, buffer);
+                let raw = Raw::new(RawStream::OpenCl { queue }, args, buffer);
                 let result = closure.take().map_or(Ok(()), |closure| closure(&raw));
                 let adopted = raw.events.into_inner().unwrap_or_else(PoisonError::into_inner);
                 let adopted = adopted.into_iter().map(ptr::with_exposed_provenance_mut);

@@ -16,8 +16,8 @@ use crate::common::burst;
 use crate::support::now;
 use crate::support::sync::{Mutex, MutexGuard};
 use crate::{
-    Command, DeviceKind, Error, ErrorKind, Fence, Keep, Origin, Queue, RawStream, Result,
-    foreign_stream,
+    Command, DeviceKind, Error, ErrorKind, Fence, Keep, List, Origin, Queue, RawStream, Result,
+    Taken, foreign_stream,
 };
 
 /// The copies of slices that a queue may hold before it takes no more work. No pool counts them.
@@ -134,8 +134,12 @@ impl Port for ClQueue {
     }
 }
 
-impl Queue for ClQueue {
-    unsafe fn submit(&self, value: u64, command: &mut Command) -> Result<()> {
+impl ClQueue {
+    /// Queues a command that is no record. `Err` has queued nothing.
+    ///
+    /// # Safety
+    /// The terms of [`Queue::submit`].
+    unsafe fn queue(&self, value: u64, command: &mut Command) -> Result<()> {
         let mut encoder = Encoder::new(&self.context, &self.queue);
         let gate = self.gate_for(command);
         encoder.after = gate.as_deref().map(Gate::raw);
@@ -169,14 +173,27 @@ impl Queue for ClQueue {
         Ok(())
     }
 
-    fn record(&self, value: u64) -> Result<()> {
+    fn record(&self, value: u64) {
         let state = &mut *self.state.lock();
         let unfinished = state.calls.len() > state.spent;
         match state.calls.back_mut() {
             Some(last) if unfinished => last.value = value,
             _ => state.reached = value,
         }
-        Ok(())
+    }
+}
+
+impl Queue for ClQueue {
+    unsafe fn submit(&self, list: List<'_>) -> Taken {
+        let queue = |value, command: &mut Command| {
+            if let Command::Record = command {
+                self.record(value);
+                return Ok(());
+            }
+            // SAFETY: by this function's terms.
+            unsafe { self.queue(value, command) }
+        };
+        list.each(|| self.is_full(), queue)
     }
 
     fn flush(&self) -> Result<()> {

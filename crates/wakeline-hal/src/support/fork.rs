@@ -61,6 +61,13 @@ impl<T> Local<T> {
         Self { value: ManuallyDrop::new(value), process: Process::current() }
     }
 
+    /// Takes the value out, unless it was inherited.
+    pub fn into_inner(self) -> Result<T> {
+        let mut this = ManuallyDrop::new(self);
+        // SAFETY: `this` is neither dropped nor used after this.
+        this.process.check().map(|()| unsafe { ManuallyDrop::take(&mut this.value) })
+    }
+
     /// The value, unless it was inherited.
     #[inline]
     pub fn get(&self) -> Result<&T> {

@@ -59,12 +59,12 @@ pub(super) fn load(command: &Command) -> u64 {
             let load = sides.fold(FULL_LOAD >> 22, |all, side| all.saturating_mul(*side as u64));
             load.clamp(FULL_LOAD / 16, FULL_LOAD)
         }
-        Command::Stamp(_) | Command::Foreign { .. } => 0,
+        Command::Stamp(_) | Command::Foreign { .. } | Command::Record => 0,
     }
 }
 
 impl Batch {
-    /// `Err` has recorded no work. Foreign work is the queue's to handle.
+    /// `Err` has recorded no work. Foreign work and records are the queue's to handle.
     ///
     /// # Safety
     /// As for [`Queue::submit`](crate::Queue::submit), and the batch has begun.
@@ -96,7 +96,7 @@ impl Batch {
             }
             Command::Launch(launch) => return self.launch(launch, constants),
             Command::Stamp(stamp) => return self.note_time(stamp),
-            Command::Foreign { .. } => {}
+            Command::Foreign { .. } | Command::Record => {}
         }
         Ok(())
     }

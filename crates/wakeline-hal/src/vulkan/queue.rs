@@ -29,8 +29,8 @@ use super::waiter::{Asked, Then};
 use crate::common::exit::{self, Busy};
 use crate::support::sync::Mutex;
 use crate::{
-    Argument, Command, Error, ErrorKind, Fence, Foreign, Keep, Queue, Raw, RawStream, Result,
-    VulkanHandles,
+    Argument, Command, Error, ErrorKind, Fence, Foreign, Keep, List, Queue, Raw, RawStream, Result,
+    Taken, VulkanHandles,
 };
 
 /// A flush leaves the batch open while this many are unfinished. With two, the device still has
@@ -226,7 +226,7 @@ impl Stream {
         self: &Arc<Self>,
         mut open: MutexGuard<'_, Open>,
         value: u64,
-        buffers: &[Argument],
+        args: &[Argument],
         closure: Foreign,
     ) -> Result<()> {
         if size_of::<usize>() < size_of::<vk::Buffer>() {
@@ -244,7 +244,7 @@ impl Stream {
         let stream = RawStream::Vulkan { handles, command_buffer: pointer(batch.commands) };
         let buffer =
             |region: &_| std::ptr::without_provenance_mut(Range::of(region).buffer.as_raw() as _);
-        let mut result = closure(&Raw::new(stream, buffers, buffer));
+        let mut result = closure(&Raw::new(stream, args, buffer));
         batch.pipeline = vk::Pipeline::null();
         match &result {
             Ok(()) => batch.order_all(),
@@ -290,15 +290,19 @@ impl Port for VkQueue {
     }
 }
 
-impl Queue for VkQueue {
-    unsafe fn submit(&self, value: u64, command: &mut Command) -> Result<()> {
+impl VkQueue {
+    /// Queues a command that is no record. `Err` has queued nothing.
+    ///
+    /// # Safety
+    /// The terms of [`Queue::submit`].
+    unsafe fn queue(&self, value: u64, command: &mut Command) -> Result<()> {
         let (_busy, stream, mut open) = (in_driver()?, &self.0, self.0.open.lock());
         let mut first_launch = None;
         match command {
             _ if open.broken => return Ok(()),
-            Command::Foreign { buffers, closure, .. } => {
+            Command::Foreign { args, closure, .. } => {
                 if let Some(closure) = closure.take() {
-                    return stream.lend(open, value, buffers, closure);
+                    return stream.lend(open, value, args, closure);
                 }
             }
             Command::Stamp(_) if open.batch.as_ref().is_some_and(|it| it.stamp.is_some()) => {
@@ -334,14 +338,27 @@ impl Queue for VkQueue {
         Ok(())
     }
 
-    fn record(&self, value: u64) -> Result<()> {
+    fn record(&self, value: u64) {
         let mut open = self.0.open.lock();
         open.value = value;
         match open.batch {
             Some(_) => self.0.send(&mut open),
             None => self.0.flight.lock().extend_to(value),
         }
-        Ok(())
+    }
+}
+
+impl Queue for VkQueue {
+    unsafe fn submit(&self, list: List<'_>) -> Taken {
+        let queue = |value, command: &mut Command| {
+            if let Command::Record = command {
+                self.record(value);
+                return Ok(());
+            }
+            // SAFETY: by this function's terms.
+            unsafe { self.queue(value, command) }
+        };
+        list.each(|| self.is_full(), queue)
     }
 
     fn flush(&self) -> Result<()> {

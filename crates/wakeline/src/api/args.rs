@@ -7,8 +7,8 @@ use smallvec::SmallVec;
 
 use wakeline_hal::{Argument, Type};
 
-use crate::engine::{Access, Arguments, Span};
-use crate::{Buffer, Element, Slice, SliceMut};
+use crate::engine::{Access, Arguments, ForGraph, Span};
+use crate::{Buffer, Element, Grid, Param, Slice, SliceMut};
 
 /// Passes a plain struct, or any other plain data, to a kernel by value.
 ///
@@ -21,7 +21,7 @@ use crate::{Buffer, Element, Slice, SliceMut};
 pub struct Value<T>(pub T);
 
 /// One argument: `&buffer` or a [`Slice`] to read, `&mut buffer` or a [`SliceMut`] to write, a
-/// fixed-width number, or a [`Value`].
+/// fixed-width number, or a [`Value`]. A graph's builder also takes a [`Param`], and a replay a [`Grid`].
 ///
 /// Your own type can stand for one of those:
 ///
@@ -110,6 +110,20 @@ impl<'a, T: Element> Arg<'a> for Value<T> {
     fn add_to(self, list: &mut ArgList<'a>) {
         let bytes = SmallVec::from_slice(bytemuck::bytes_of(&self.0));
         list.0.values.push(Argument::Scalar { bytes, of: Type::of::<T>() });
+    }
+}
+
+impl<'a, T: Element> Arg<'a> for Param<T> {
+    fn add_to(self, list: &mut ArgList<'a>) {
+        list.0.for_graph.push((list.0.values.len(), ForGraph::Param(self.placeholder)));
+        Value(T::zeroed()).add_to(list);
+    }
+}
+
+impl<'a> Arg<'a> for Grid {
+    fn add_to(self, list: &mut ArgList<'a>) {
+        list.0.for_graph.push((list.0.values.len(), ForGraph::Grid(self)));
+        Value(()).add_to(list);
     }
 }
 

@@ -74,7 +74,8 @@ impl<T: Element> Buffer<T> {
 
     /// The number of elements.
     pub fn len(&self) -> usize {
-        self.allocation.bytes / size_of::<T>()
+        // Only a graph's placeholder, which is then refused, can have elements of no size.
+        self.allocation.bytes / size_of::<T>().max(1)
     }
 
     /// Whether there are no elements.

@@ -8,10 +8,10 @@ use wakeline_hal::support::fork::Local;
 use wakeline_hal::support::threads::{ThreadPool, Threads};
 use wakeline_hal::{Backend, Keep, Opening};
 
-use super::selector::{default_plan, select};
+use super::selector::{default_graph_form, default_plan, select};
 use crate::engine::{DeviceRef, DeviceState, Limits, Settings};
 use crate::reactor::{Host, Hosts};
-use crate::{Device, Error, ErrorKind, RawDevice, Result, WaitPlan};
+use crate::{Device, Error, ErrorKind, GraphForm, RawDevice, Result, WaitPlan};
 
 /// Which thread hands work to the driver.
 ///
@@ -47,6 +47,7 @@ pub struct DeviceBuilder {
     adopted: Option<(RawDevice, Keep)>,
     opening: Opening,
     plan: Option<WaitPlan>,
+    graph_form: Option<GraphForm>,
     settings: Settings,
     wrap: Option<Wrap>,
 }
@@ -58,7 +59,9 @@ impl DeviceBuilder {
             adopted: None,
             opening: Opening::default(),
             plan: None,
+            graph_form: None,
             settings: Settings {
+                graph_form: GraphForm::Auto,
                 hosts: Hosts::default(),
                 inline: true,
                 limits: Limits { ops: 65_536, bytes: 1 << 30 },
@@ -93,6 +96,12 @@ impl DeviceBuilder {
     pub fn threading(mut self, threading: Threading) -> Self {
         self.settings.inline = threading == Threading::Inline;
         self
+    }
+
+    /// How graphs are replayed. The default is the form in `WAKELINE_GRAPHS`, which is `auto`, `native` or
+    /// `reference`, or else `auto`.
+    pub fn graph_form(self, form: GraphForm) -> Self {
+        Self { graph_form: Some(form), ..self }
     }
 
     /// The most operations and bytes of staged data in each stream's backlog: by default 65,536
@@ -156,7 +165,7 @@ impl DeviceBuilder {
     ///
     /// # Errors
     /// There is no such device, its driver or the system refuses, a [strict](Self::strict) host is
-    /// unavailable, or `WAKELINE_DEVICE` or `WAKELINE_WAIT` is needed and is wrong.
+    /// unavailable, or `WAKELINE_DEVICE`, `WAKELINE_WAIT` or `WAKELINE_GRAPHS` is needed and is wrong.
     pub fn open(self) -> Result<Device> {
         self.open_with(ThreadPool::start("wakeline-feed", 1)?)
     }
@@ -181,11 +190,12 @@ impl DeviceBuilder {
         Ok((device, runner))
     }
 
-    fn open_with(self, feeder: ThreadPool) -> Result<Device> {
+    fn open_with(mut self, feeder: ThreadPool) -> Result<Device> {
         let plan = match self.plan {
             Some(plan) => plan,
             None => default_plan()?,
         };
+        self.settings.graph_form = self.graph_form.map_or_else(default_graph_form, Ok)?;
         let found = match self.adopted {
             // SAFETY: by the terms of `adopt`.
             Some((raw, owner)) => unsafe { wakeline_hal::adopt(raw, owner) }?,

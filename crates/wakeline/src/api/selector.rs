@@ -2,7 +2,7 @@
 
 use wakeline_hal::{Found, NAMES};
 
-use crate::{DeviceKind, Error, ErrorKind, Result, WaitPlan, backends};
+use crate::{DeviceKind, Error, ErrorKind, GraphForm, Result, WaitPlan, backends};
 
 /// Applies `read` to an environment variable that is set and not blank. Errors name the variable.
 fn from_env<T>(name: &str, read: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
@@ -17,6 +17,20 @@ fn from_env<T>(name: &str, read: impl FnOnce(&str) -> Result<T>) -> Result<Optio
 /// The plan in `WAKELINE_WAIT`, or else `auto`.
 pub(crate) fn default_plan() -> Result<WaitPlan> {
     from_env("WAKELINE_WAIT", |text| Ok(text.parse()?)).map(Option::unwrap_or_default)
+}
+
+/// The form in `WAKELINE_GRAPHS`, or else `auto`.
+pub(super) fn default_graph_form() -> Result<GraphForm> {
+    let read = |text: &str| match &*text.trim().to_ascii_lowercase() {
+        "auto" => Ok(GraphForm::Auto),
+        "native" => Ok(GraphForm::Native),
+        "reference" => Ok(GraphForm::Reference),
+        other => Err(Error::invalid(format_args!(
+            "{:?} is no form of graphs: it is auto, native or reference",
+            other.chars().take(80).collect::<String>()
+        ))),
+    };
+    from_env("WAKELINE_GRAPHS", read).map(Option::unwrap_or_default)
 }
 
 #[derive(Debug, PartialEq, Eq)]

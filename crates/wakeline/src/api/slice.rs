@@ -36,7 +36,7 @@ pub struct SliceMut<'a, T>(pub(crate) Slice<'a, T>);
 impl<T: Element> Slice<'_, T> {
     /// The number of elements.
     pub fn len(&self) -> usize {
-        self.span.bytes / size_of::<T>()
+        self.span.bytes / size_of::<T>().max(1)
     }
 
     /// Whether there are no elements.
@@ -49,7 +49,7 @@ impl<T: Element> Slice<'_, T> {
     /// # Errors
     /// The range is not within it.
     pub fn slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
-        Ok(Self { span: self.span.part(range, size_of::<T>())?, ..self })
+        Ok(Self { span: self.span.part(range, size_of::<T>().max(1))?, ..self })
     }
 }
 
@@ -111,7 +111,7 @@ impl<'a, T: Element> From<&'a mut SliceMut<'_, T>> for SliceMut<'a, T> {
 
 impl<T: Element> fmt::Debug for Slice<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let start = self.span.offset / size_of::<T>();
+        let start = self.span.offset / size_of::<T>().max(1);
         write!(f, "Slice({start}..{})", start + self.len())
     }
 }

@@ -4,8 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use wakeline_hal::support::fork::Local;
+use wakeline_hal::support::sync::Mutex;
 use wakeline_hal::support::unwind::catch;
-use wakeline_hal::{Command, Origin, Stamp};
+use wakeline_hal::{Command, Foreign, Origin, Stamp};
 
 use super::event::{Extra, call_site};
 use crate::engine::{
@@ -116,7 +117,7 @@ impl Stream {
     /// no handle. Its work keeps to the terms of [`launch`](Self::launch), and it uses a command
     /// buffer only as [`RawStream`](crate::RawStream) says.
     ///
-    /// A graph that names our buffers is replayed only in a call that tracks them. A capture on the
+    /// Another library's graph that names our buffers is replayed only in a call that tracks them. A capture on the
     /// stream that begins outside the closure keeps to the terms of [`adopt`](Self::adopt).
     ///
     /// # Errors
@@ -128,16 +129,21 @@ impl Stream {
         closure: impl FnOnce(&Raw) -> Result<()> + Send + 'static,
     ) -> Result<()> {
         let args = buffers.into_list().0;
-        args.check_buffers(&self.state(), "enqueue")?;
+        args.check_usable(&self.state(), "enqueue")?;
         if args.values.len() != args.uses.len() {
             return Err(Error::invalid(
                 "enqueue takes only buffers; the closure can capture scalars",
             ));
         }
-        let closure = Box::new(|raw: &Raw| catch("the closure given to enqueue", || closure(raw))?);
-        let (buffers, site) = (args.values.into_vec(), call_site());
-        self.state()
-            .accept(Some(Command::Foreign { buffers, closure: Some(closure), site }), &args.uses)
+        let once = Mutex::new(Some(closure));
+        let closure: Foreign = Arc::new(move |raw| {
+            let closure = once.lock().take();
+            closure
+                .map_or(Ok(()), |closure| catch("the closure given to enqueue", || closure(raw))?)
+        });
+        let (closure, site) = (Some(closure), call_site());
+        let foreign = Command::Foreign { args: args.values.into_vec(), closure, site };
+        self.state().accept(Some(foreign), &args.uses)
     }
 
     /// Runs `closure` on a worker thread once earlier work is done. Later work waits for it, and a

@@ -5,9 +5,9 @@ use std::fmt;
 use smallvec::SmallVec;
 use wakeline_hal::{Argument, Error, KernelInfo, Parameter, Result, SLICE_ALIGN};
 
-use super::Span;
 use super::calls::Sink;
 use super::tracking::Use;
+use super::{Grid, Placeholder, Span};
 
 /// The arguments of one call.
 #[derive(Default)]
@@ -15,6 +15,17 @@ pub(crate) struct Arguments<'a> {
     pub values: SmallVec<[Argument; 4]>,
     /// One for each buffer among the values.
     pub uses: SmallVec<[Use<'a>; 4]>,
+    /// Each with its place among the values, which has a scalar in its stead.
+    pub for_graph: Vec<(usize, ForGraph)>,
+}
+
+/// An argument that only has a meaning with a graph.
+#[derive(Clone, Copy)]
+pub(crate) enum ForGraph {
+    /// For its builder: a scalar that each replay gives.
+    Param(Placeholder),
+    /// For a replay.
+    Grid(Grid),
 }
 
 impl<'a> Arguments<'a> {
@@ -24,8 +35,20 @@ impl<'a> Arguments<'a> {
         (0..self.values.len()).filter(is_buffer).zip(self.uses.iter().map(|(span, _)| span))
     }
 
-    /// Checks that `sink` can use the buffers, which are given to `callee`.
-    pub fn check_buffers(&self, sink: &impl Sink, callee: impl fmt::Display) -> Result<()> {
+    /// Checks that `sink` can use the buffers and the placeholders, which are given to `callee`.
+    #[inline]
+    pub fn check_usable(&self, sink: &impl Sink, callee: impl fmt::Display) -> Result<()> {
+        for (index, extra) in &self.for_graph {
+            let what = format_args!("argument {index} of {callee}");
+            match extra {
+                ForGraph::Param(placeholder) => sink.check_placeholder(*placeholder, what)?,
+                ForGraph::Grid(_) => {
+                    return Err(Error::invalid(format_args!(
+                        "{what} is a grid, which only a replay takes"
+                    )));
+                }
+            }
+        }
         self.buffers().try_for_each(|(index, span)| {
             sink.check_buffer(span, format_args!("argument {index} of {callee}"))
         })

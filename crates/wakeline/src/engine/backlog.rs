@@ -15,8 +15,8 @@ use wakeline_core::{Load, Tally};
 
 use wakeline_hal::support::sync::Mutex;
 
-/// The most that a backlog holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// An amount of work, such as the most that a backlog holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Limits {
     pub ops: usize,
     pub bytes: usize,
@@ -24,15 +24,21 @@ pub(crate) struct Limits {
 
 /// What an operation adds to a backlog.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Cost {
+pub(crate) struct Cost<'a> {
     pub bytes: usize,
-    pub load: Load,
+    /// One for each value that it takes. Only a graph's replay has several.
+    pub loads: &'a [Load],
     /// Whether it is admitted past the limits.
     pub exempt: bool,
 }
 
 pub(crate) enum Entry<T> {
-    Op { value: u64, bytes: usize, op: T },
+    /// `value` is the first of the operation's values that has not been fed.
+    Op {
+        value: u64,
+        bytes: usize,
+        op: T,
+    },
     Record,
 }
 
@@ -82,7 +88,8 @@ struct State<T> {
     before_last: Tally,
     /// The last value that a record has been pushed for.
     covered: u64,
-    /// Values of refused calls that could not be taken back, because others had followed.
+    /// Values that count as no operation: all but one of a replay's, and those of refused calls that
+    /// could not be taken back, because others had followed.
     voided: u64,
     /// What is in `entries`, and the operation being submitted.
     load: Limits,
@@ -112,11 +119,9 @@ impl<T> State<T> {
                 && (more.bytes == 0 || self.load.bytes.saturating_add(more.bytes) <= limits.bytes))
     }
 
-    fn finish(&mut self, done: Option<usize>) {
-        if let Some(bytes) = done {
-            self.load = Limits { ops: self.load.ops - 1, bytes: self.load.bytes - bytes };
-            self.left += 1;
-        }
+    fn finish(&mut self, done: Limits) {
+        self.load = Limits { ops: self.load.ops - done.ops, bytes: self.load.bytes - done.bytes };
+        self.left += done.ops as u64;
     }
 
     fn give_up(&mut self, turn: Turn) -> Released {
@@ -143,14 +148,15 @@ impl<T> Backlog<T> {
         Self { limits, state: Mutex::new(state) }
     }
 
-    /// Gives `op` the next value, which comes with the totals before it. Past the limits, gives it back
-    /// with the load that is in the way.
+    /// Gives `op` the next values, and shows it to `placed` with the first. Returns that one, with the
+    /// totals before it. Past the limits, gives `op` back with the load that is in the way.
     #[inline]
     pub fn push(
         &self,
-        op: T,
-        cost: Cost,
+        mut op: T,
+        cost: Cost<'_>,
         direct: bool,
+        placed: impl FnOnce(&mut T, u64),
     ) -> Result<(Position, Route<T>), (T, Limits)> {
         let mut state = self.state.lock();
         if !cost.exempt && !state.fits(Limits { ops: 1, bytes: cost.bytes }, self.limits) {
@@ -158,7 +164,11 @@ impl<T> Backlog<T> {
         }
         state.load = Limits { ops: state.load.ops + 1, bytes: state.load.bytes + cost.bytes };
         let (value, before) = (state.last.0 + 1, state.last.1);
-        (state.last, state.before_last) = ((value, before.then(cost.load)), before);
+        let (more, total) =
+            (cost.loads.len() as u64 - 1, cost.loads.iter().copied().fold(before, Tally::then));
+        (state.last, state.before_last) = ((value + more, total), before);
+        state.voided += more;
+        placed(&mut op, value);
         Ok(((value, before), state.route(Entry::Op { value, bytes: cost.bytes, op }, direct)))
     }
 
@@ -177,18 +187,36 @@ impl<T> Backlog<T> {
         (last, state.route(Entry::Record, direct))
     }
 
-    /// For the thread with the turn: the next entry. Here and in `release`, `done` is the bytes of
-    /// the operation that it has just finished with.
-    pub fn pop(&self, done: Option<usize>) -> Option<Entry<T>> {
+    /// For the thread with the turn: the next entry. Here and in `release`, `done` is the work
+    /// that it has just finished with.
+    pub fn pop(&self, done: Limits) -> Option<Entry<T>> {
         let mut state = self.state.lock();
         state.finish(done);
         state.turn = Turn::Taken { woken: false };
         state.entries.pop_front()
     }
 
+    /// For the thread with the turn: hands `take` the entries from the first on, while it `wants` them.
+    pub fn pop_while(
+        &self,
+        mut wants: impl FnMut(&Entry<T>) -> bool,
+        mut take: impl FnMut(Entry<T>),
+    ) {
+        let mut state = self.state.lock();
+        while let Some(entry) = state.entries.pop_front_if(|entry| wants(entry)) {
+            take(entry);
+        }
+    }
+
+    /// For the thread with the turn: undoes the popping of `entries`.
+    pub fn put_back(&self, entries: impl DoubleEndedIterator<Item = Entry<T>>) {
+        let mut state = self.state.lock();
+        entries.rev().for_each(|entry| state.entries.push_front(entry));
+    }
+
     /// Gives up the turn.
     #[inline]
-    pub fn release(&self, done: Option<usize>) -> Released {
+    pub fn release(&self, done: Limits) -> Released {
         let mut state = self.state.lock();
         state.finish(done);
         if !state.entries.is_empty() {

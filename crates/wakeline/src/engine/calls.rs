@@ -3,10 +3,12 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use wakeline_hal::{Command, Compiled, Launch, Result};
+use smallvec::SmallVec;
+use wakeline_hal::{Argument, Command, Compiled, Launch, Result};
 
+use super::grid::Geometry;
 use super::tracking::Use;
-use super::{Access, Arguments, DeviceRef, Grid, Span};
+use super::{Access, Arguments, DeviceRef, Grid, Placeholder, Span};
 
 /// A fill that the driver cannot do starts from about this many bytes, staged on the host.
 const SEED: usize = 16 << 10;
@@ -21,8 +23,16 @@ pub(crate) trait Sink {
     /// Checks that it can use `span`, which is `what`.
     #[inline]
     fn check_buffer(&self, span: &Span<'_>, what: impl Display) -> Result<()> {
+        if let Some(placeholder) = span.allocation.placeholder {
+            return self.check_placeholder(placeholder, what);
+        }
         let what = format_args!("{what} is a buffer");
         self.device().check_owns(&span.allocation.device, what, Self::NAME)
+    }
+
+    /// Checks that it can use `placeholder`, which is `what`.
+    fn check_placeholder(&self, _placeholder: Placeholder, what: impl Display) -> Result<()> {
+        Err(Placeholder::misplaced(what))
     }
 
     /// Takes `command`, or empty work. `Err` takes nothing.
@@ -32,22 +42,41 @@ pub(crate) trait Sink {
     fn accept_seed(&mut self, seed: &[u8], to: Span<'_>) -> Result<()>;
 }
 
+/// A kernel, and the device that it was built for.
+pub(crate) type KernelOn<'a> = (&'a Arc<Compiled>, &'a DeviceRef);
+
 #[inline]
-pub(crate) fn launch<S: Sink>(
-    sink: &mut S,
-    (kernel, device): (&Arc<Compiled>, &DeviceRef),
+pub(crate) fn launch(
+    sink: &mut impl Sink,
+    kernel: KernelOn<'_>,
     grid: Grid,
     args: Arguments<'_>,
 ) -> Result<()> {
+    check_launch(sink, kernel, &args)?;
+    let launch = grid.resolve(&kernel.0.info)?.map(|it| launch_over(it, kernel.0, args.values));
+    sink.accept(launch, &args.uses)
+}
+
+/// Checks all of a launch but its grid.
+#[inline]
+pub(super) fn check_launch<S: Sink>(
+    sink: &S,
+    (kernel, device): KernelOn<'_>,
+    args: &Arguments<'_>,
+) -> Result<()> {
     let name = &kernel.info.name;
     sink.device().check_owns(device, format_args!("{name:?} is a kernel"), S::NAME)?;
-    args.check_buffers(sink, format_args!("kernel {name:?}"))?;
-    args.check_params(&kernel.info)?;
-    let launch = grid.resolve(&kernel.info)?.map(|(blocks, block)| {
-        let (kernel, shared) = (kernel.clone(), grid.shared);
-        Command::Launch(Box::new(Launch { kernel, blocks, block, shared, args: args.values }))
-    });
-    sink.accept(launch, &args.uses)
+    args.check_usable(sink, format_args!("kernel {name:?}"))?;
+    args.check_params(&kernel.info)
+}
+
+#[inline]
+pub(super) fn launch_over(
+    Geometry { blocks, block, shared }: Geometry,
+    kernel: &Arc<Compiled>,
+    args: SmallVec<[Argument; 4]>,
+) -> Command {
+    Command::Launch(Box::new(Launch { kernel: kernel.clone(), blocks, block, shared, args }))
 }
 
 /// The shortest pattern whose repeats make up `element`, which is not empty.

@@ -10,6 +10,7 @@ use wakeline_hal::support::fork::Local;
 use wakeline_hal::support::{Deferred, host_total, unique_id};
 use wakeline_hal::{Backend, DeviceInfo, Error, ErrorKind, Language, Place, Result};
 
+use super::GraphForm;
 use super::backlog::Limits;
 use super::pool::{Bounds, Pool};
 use super::quota::Quota;
@@ -24,6 +25,7 @@ pub(crate) struct Settings {
     /// Whether a caller's thread may submit.
     pub inline: bool,
     pub limits: Limits,
+    pub graph_form: GraphForm,
     pub stream_limit: usize,
     pub memory_limit: usize,
     pub pool_limit: Option<usize>,
@@ -42,6 +44,7 @@ pub(crate) struct DeviceState {
     /// Whether a caller's thread may submit.
     pub inline: bool,
     pub limits: Limits,
+    pub graph_form: GraphForm,
     pub pacer: Arc<Pacer>,
     pub streams: Mutex<Slab<Weak<StreamState>>>,
     /// Room for the user's streams.
@@ -94,6 +97,7 @@ impl DeviceRef {
             compiles,
             inline,
             limits: settings.limits,
+            graph_form: settings.graph_form,
             pacer: Arc::new(Pacer::new(plan)),
             streams: Mutex::default(),
             quota: Quota::new(settings.stream_limit),

@@ -2,33 +2,49 @@
 //! thread or on the feeder's, and none of it blocks.
 
 use std::sync::Arc;
-use std::task::{Wake, Waker};
+use std::task::Wake;
 
-use wakeline_core::Bell;
+use wakeline_hal::support::role::Role;
+use wakeline_hal::support::sync::MutexGuard;
+use wakeline_hal::{Command, Error, List, Queue, Result, Taken};
 
-use wakeline_hal::{Command, Error, Queue, Result};
-
-use super::backlog::{Entry, Released};
-use super::held::Held;
-use super::op::{Action, Need, Op};
+use super::backlog::{Entry, Limits, Released};
+use super::held::{Held, check_allocated};
+use super::op::{Action, Op};
 use super::stream::{Flight, InFlight, StreamState};
-use crate::reactor::{Completer, Owner, Point, Until, note_hold};
-use wakeline_hal::support::role::{Role, Stall};
-use wakeline_hal::support::unwind::catch;
+use crate::reactor::Until;
 
 /// The feeder moves on to another stream after this many entries.
 const BATCH: usize = 256;
 /// A stream records at least this often, in operations and in staged bytes, to release memory.
 const RECORD_EVERY: (u64, usize) = (256, 16 << 20);
-/// The most staged bytes in the driver. Beyond it, and the queue's depth, work stays in the backlog.
-const MOST_STAGED: usize = 256 << 20;
 
 enum Fed {
-    /// With the bytes of the operation, if it was one.
-    Done(Option<usize>),
+    /// With the work that has left the backlog.
+    Done(Limits),
     Blocked(Entry<Op>),
     /// The driver took nothing of the operation with this value and these bytes.
     Refused(u64, usize, Error),
+}
+
+/// One operation, which stages `bytes`.
+fn one(bytes: usize) -> Limits {
+    Limits { ops: 1, bytes }
+}
+
+impl Flight {
+    #[inline]
+    fn add(&mut self, work: InFlight) {
+        self.submitted = work.value;
+        self.weight += work.weight;
+        self.staged += work.staged;
+        self.staged_unrecorded += work.staged;
+        self.commands.push_back(work);
+    }
+
+    fn note_record(&mut self) {
+        (self.recorded, self.staged_unrecorded) = (self.submitted, 0);
+    }
 }
 
 impl Wake for StreamState {
@@ -50,42 +66,55 @@ impl StreamState {
     fn feed_batch(self: &Arc<Self>) {
         let hold = self.flight.lock().hold.take();
         drop(hold);
-        let mut done = None;
-        for _ in 0..BATCH {
-            let Some(entry) = self.backlog.pop(done.take()) else { break };
+        let (mut done, mut fed) = (Limits::default(), 0);
+        loop {
+            let ready = self.feed_ready(BATCH - fed);
+            done = Limits { ops: done.ops + ready.ops, bytes: done.bytes + ready.bytes };
+            fed += ready.ops + 1;
+            let next = (fed <= BATCH).then(|| self.backlog.pop(std::mem::take(&mut done)));
+            let Some(entry) = next.flatten() else { break };
             done = match self.feed(entry) {
-                Fed::Done(bytes) => bytes,
+                Fed::Done(done) => done,
                 Fed::Blocked(entry) => return self.hold(entry),
-                Fed::Refused(value, bytes, error) => {
-                    self.fail(value, &error);
-                    self.flight.lock().submitted = value;
-                    Some(bytes)
-                }
+                Fed::Refused(value, bytes, error) => self.fail_refused(value, bytes, &error),
             };
         }
         self.flush();
         self.released(self.backlog.release(done));
     }
 
-    /// Feeds the caller's own entry. A refusal is then the caller's, and leaves the stream well.
-    pub(super) fn feed_directly(self: &Arc<Self>, entry: Entry<Op>) -> Result<()> {
+    /// Feeds the caller's own entry. If nothing can depend on it yet, it is `retractable`: a refusal
+    /// is then the caller's, and leaves the stream well.
+    pub(super) fn feed_directly(
+        self: &Arc<Self>,
+        entry: Entry<Op>,
+        retractable: bool,
+    ) -> Result<()> {
         let (done, result) = match self.feed(entry) {
-            Fed::Done(bytes) => (bytes, Ok(())),
+            Fed::Done(done) => (done, Ok(())),
             Fed::Blocked(entry) => {
                 self.hold(entry);
                 return Ok(());
             }
-            Fed::Refused(value, bytes, error) => {
+            Fed::Refused(value, bytes, error) if retractable => {
                 self.flight.lock().native_waits.retain(|(by, _)| *by != value);
                 if !self.backlog.retract() {
                     self.flight.lock().submitted = value;
                 }
-                (Some(bytes), Err(error))
+                (one(bytes), Err(error))
             }
+            Fed::Refused(value, bytes, error) => (self.fail_refused(value, bytes, &error), Ok(())),
         };
         self.flush();
         self.released(self.backlog.release(done));
         result
+    }
+
+    /// Fails the stream from a refused operation on, which then only keeps its place.
+    fn fail_refused(&self, value: u64, bytes: usize, error: &Error) -> Limits {
+        self.fail(value, error);
+        self.flight.lock().submitted = value;
+        one(bytes)
     }
 
     fn hold(self: &Arc<Self>, entry: Entry<Op>) {
@@ -103,7 +132,7 @@ impl StreamState {
         }
     }
 
-    fn is_lost(&self, value: u64) -> bool {
+    pub(super) fn is_lost(&self, value: u64) -> bool {
         self.counter.outcome(value, Until::Retired) == Some(false)
     }
 
@@ -127,7 +156,7 @@ impl StreamState {
 
     /// The queue, unless the stream is lost at `value`.
     #[inline]
-    fn queue_for(&self, value: u64) -> Option<&dyn Queue> {
+    pub(super) fn queue_for(&self, value: u64) -> Option<&dyn Queue> {
         if self.is_lost(value) {
             return None;
         }
@@ -138,24 +167,31 @@ impl StreamState {
         self.queue.get().map(|queue| &**queue)
     }
 
+    /// The queue, if the work of `value` is to run.
+    #[inline]
+    fn queue_to_run(&self, value: u64) -> Option<&dyn Queue> {
+        self.queue_for(value).filter(|_| self.counter.outcome(value, Until::Resolved).is_none())
+    }
+
     fn feed(self: &Arc<Self>, entry: Entry<Op>) -> Fed {
         let Entry::Op { value, bytes, mut op } = entry else {
             self.record_submitted();
-            return Fed::Done(None);
+            return Fed::Done(Limits::default());
         };
+        if let Action::Replay(_) = op.action {
+            return self.feed_replay(value, op);
+        }
         if !self.prepare(value, &mut op) {
             return Fed::Blocked(Entry::Op { value, bytes, op });
         }
-        let queue = self
-            .queue_for(value)
-            .filter(|_| self.counter.outcome(value, Until::Resolved).is_none());
-        let held = match (op.action, queue) {
+        let held = match (op.action, self.queue_to_run(value)) {
             (Action::Driver(mut command), Some(queue)) => {
-                let allocated = Held::check_allocated(&command);
                 // SAFETY: the call validated the command. Its needs are met, which orders it after
                 // all that it conflicts with, and it stays in flight until a query has passed it.
-                let submit = |()| unsafe { queue.submit(value, &mut command) };
-                if let Err(error) = allocated.and_then(submit) {
+                let refusal = check_allocated(&command)
+                    .err()
+                    .or_else(|| unsafe { queue.submit(List::of(value, &mut command)).refusal });
+                if let Some(error) = refusal {
                     self.device.note(&error);
                     self.discard(Action::Driver(command));
                     return Fed::Refused(value, bytes, error);
@@ -169,22 +205,138 @@ impl StreamState {
         };
         tracing::trace!(stream = self.id, value, "submit");
         let mut flight = self.flight.lock();
-        flight.submitted = value;
-        if let Some(held) = held {
-            flight.commands.push_back(InFlight { value, staged: bytes, held });
-            flight.staged += bytes;
-            flight.staged_unrecorded += bytes;
+        match held {
+            Some(held) => flight.add(InFlight { value, weight: 1, staged: bytes, held }),
+            None => flight.submitted = value,
         }
-        let much_staged = flight.staged_unrecorded >= RECORD_EVERY.1;
-        if much_staged || value - flight.recorded >= RECORD_EVERY.0 {
-            drop(flight);
+        self.record_if_due(flight);
+        Fed::Done(one(bytes))
+    }
+
+    /// Feeds the entries at the front that wait for nothing as one list, with up to `most` operations.
+    /// Returns the work that has left the backlog.
+    fn feed_ready(self: &Arc<Self>, most: usize) -> Limits {
+        let mut done = Limits::default();
+        let Flight { submitted, recorded, .. } = *self.flight.lock();
+        let (Some(queue), None) = (self.queue.get(), self.counter.failure()) else { return done };
+        let Ok(mut room) = self.room_in_driver() else { return done };
+        room.ops =
+            room.ops.min(most).min((recorded + RECORD_EVERY.0).saturating_sub(submitted) as usize);
+        room.bytes = room.bytes.min(RECORD_EVERY.1);
+
+        let mut is_recorded = recorded == submitted;
+        let fits = |entry: &Entry<Op>| match entry {
+            Entry::Record => !std::mem::replace(&mut is_recorded, true),
+            Entry::Op { bytes, op: Op { needs, action: Action::Driver(command) }, .. }
+                if needs.is_empty()
+                    && !matches!(command, Command::Foreign { .. })
+                    && (room.ops > 0 && *bytes <= room.bytes)
+                    && check_allocated(command).is_ok() =>
+            {
+                (room.ops, room.bytes, is_recorded) = (room.ops - 1, room.bytes - bytes, false);
+                true
+            }
+            Entry::Op { .. } => false,
+        };
+        // For each command, its value and its staged bytes.
+        let (mut commands, mut notes) = (Vec::new(), Vec::new());
+        self.backlog.pop_while(fits, |entry| {
+            let (command, note) = match entry {
+                Entry::Op { value, bytes, op: Op { action: Action::Driver(command), .. } } => {
+                    (command, (value, bytes))
+                }
+                _ => (Command::Record, (0, 0)),
+            };
+            commands.push(command);
+            notes.push(note);
+        });
+        if commands.is_empty() {
+            return done;
+        }
+        let list = List { first: submitted + 1, commands: &mut commands, kept: None };
+        // SAFETY: as for a single command in `feed`. These have no needs.
+        let Taken { count, refusal } = unsafe { queue.submit(list) };
+
+        let mut commands = commands.into_iter().zip(notes);
+        let mut flight = self.flight.lock();
+        for (command, (value, staged)) in commands.by_ref().take(count) {
+            if let Command::Record = command {
+                flight.note_record();
+                continue;
+            }
+            flight.add(InFlight { value, weight: 1, staged, held: Held::of(command) });
+            done = Limits { ops: done.ops + 1, bytes: done.bytes + staged };
+        }
+        self.record_if_due(self.arm_notifications(queue.as_ref(), flight));
+        for value in submitted + 1..=submitted + done.ops as u64 {
+            tracing::trace!(stream = self.id, value, "submit");
+        }
+        match refusal.and_then(|error| Some((commands.next()?, error))) {
+            Some(((Command::Record, _), error)) => self.lose_unrecorded(&error),
+            Some(((_, (value, bytes)), error)) => {
+                self.device.note(&error);
+                self.fail_refused(value, bytes, &error);
+                done = Limits { ops: done.ops + 1, bytes: done.bytes + bytes };
+            }
+            None => {}
+        }
+        self.backlog.put_back(commands.map(|(command, (value, bytes))| match command {
+            Command::Record => Entry::Record,
+            command => Entry::Op { value, bytes, op: Op::new(Action::Driver(command)) },
+        }));
+        done
+    }
+
+    /// Feeds a replay from the command that has `value`, in as many lists as it takes. A refusal
+    /// fails the stream, as other streams may already depend on the replay.
+    fn feed_replay(self: &Arc<Self>, mut value: u64, mut op: Op) -> Fed {
+        loop {
+            if !self.prepare(value, &mut op) {
+                return Fed::Blocked(Entry::Op { value, bytes: 0, op });
+            }
+            let Action::Replay(replay) = &mut op.action else { unreachable!("it stays a replay") };
+            let last = value + replay.left() as u64 - 1;
+            let Some(queue) = self.queue_to_run(value) else {
+                self.flight.lock().submitted = last;
+                return Fed::Done(one(0));
+            };
+            // In several lists, so that the device still has some while the backlog waits for room.
+            let depth = self.device.backend.depth();
+            let most =
+                depth.saturating_sub(self.flight.lock().weight).min(depth / 4).clamp(1, BATCH);
+            // SAFETY: as for a single command in `feed`, with the needs of all the graph's buffers.
+            let (work, refusal) = unsafe { replay.submit_part(queue, value, most) };
+            value = last + 1 - replay.left() as u64;
+            let mut flight = self.flight.lock();
+            flight.submitted = value - 1;
+            work.into_iter().for_each(|work| flight.add(work));
+            self.record_if_due(flight);
+            if let Some(error) = refusal {
+                self.device.note(&error);
+                self.fail(value, &error);
+            } else if replay.is_at_mark() {
+                self.record_submitted();
+            }
+            if value > last {
+                tracing::trace!(stream = self.id, value = last, "submit");
+                return Fed::Done(one(0));
+            }
+        }
+    }
+
+    /// Records if much has been fed since the last record, so that its memory can be released.
+    #[inline]
+    fn record_if_due(self: &Arc<Self>, flight: MutexGuard<'_, Flight>) {
+        let Flight { submitted, recorded, staged_unrecorded, .. } = *flight;
+        drop(flight);
+        let much_staged = staged_unrecorded >= RECORD_EVERY.1;
+        if much_staged || submitted - recorded >= RECORD_EVERY.0 {
             self.record_submitted();
             self.counter.refresh();
             if much_staged {
-                self.sweep_after(value);
+                self.sweep_after(submitted);
             }
         }
-        Fed::Done(Some(bytes))
     }
 
     /// Drops work that will not run. A closure goes to a worker, as its destructor may block.
@@ -194,178 +346,36 @@ impl StreamState {
         }
     }
 
-    /// Records all that has been fed, and arms the notifications that waited for that.
-    fn record_submitted(&self) {
+    /// Records all that has been fed.
+    pub(super) fn record_submitted(&self) {
         let Flight { submitted, recorded, .. } = *self.flight.lock();
         let Some(queue) = self.queue_for(submitted).filter(|_| submitted > recorded) else {
             return;
         };
-        if let Err(error) = queue.record(submitted) {
+        // SAFETY: a record names no memory.
+        let taken = unsafe { queue.submit(List::of(submitted, &mut Command::Record)) };
+        if let Some(error) = taken.refusal {
             return self.lose_unrecorded(&error);
         }
         let mut flight = self.flight.lock();
-        (flight.recorded, flight.staged_unrecorded) = (submitted, 0);
-        while flight.to_notify.first().is_some_and(|value| *value <= submitted) {
-            let value = flight.to_notify.pop_first().unwrap_or(submitted);
+        flight.note_record();
+        drop(self.arm_notifications(queue, flight));
+    }
+
+    /// Asks for the notifications that had to wait for a record. The lock is let go meanwhile.
+    fn arm_notifications<'a>(
+        &'a self,
+        queue: &dyn Queue,
+        mut flight: MutexGuard<'a, Flight>,
+    ) -> MutexGuard<'a, Flight> {
+        while let Some(&value) = flight.to_notify.first().filter(|it| **it <= flight.recorded) {
+            flight.to_notify.remove(&value);
             drop(flight);
             if !queue.notify(value, &self.bell) {
                 self.counter.poll_for(value);
             }
             flight = self.flight.lock();
         }
+        flight
     }
-
-    /// Meets the operation's needs, and runs it if it is a call. False if it has to wait.
-    #[inline]
-    fn prepare(self: &Arc<Self>, value: u64, op: &mut Op) -> bool {
-        loop {
-            if !op.needs.is_empty() {
-                // Whoever needs the earlier work must not have to wait for this hold.
-                self.record_submitted();
-            }
-            while let Some(need) = op.needs.last() {
-                if !self.meet(value, need) {
-                    return false;
-                }
-                op.needs.pop();
-            }
-            if self.counter.outcome(value, Until::Resolved).is_some() {
-                return true;
-            }
-            op.needs.push(match &op.action {
-                Action::Nothing => return true,
-                Action::Driver(_) => match self.room_in_driver() {
-                    Some(earlier) => Need::Order(self.counter.at(earlier)),
-                    None => return true,
-                },
-                Action::Call(_) if self.counter.retired() + 1 < value => {
-                    Need::Outcome(self.counter.at(value - 1))
-                }
-                // Looked at again: a failure is published before the retirement just seen.
-                Action::Call(_) if self.counter.failure().is_some() => return true,
-                Action::Call(_) => Need::Outcome(self.start_call(value, &mut op.action)),
-            });
-        }
-    }
-
-    /// If the driver is full, the value to wait for before giving it more.
-    fn room_in_driver(&self) -> Option<u64> {
-        let depth = self.device.backend.depth();
-        let is_full = self.queue.get().is_some_and(|queue| queue.is_full());
-        let flight = self.flight.lock();
-        let waited_for = if is_full || flight.commands.len() >= depth {
-            flight.commands.get(flight.commands.len() / 4)
-        } else if flight.staged > MOST_STAGED {
-            flight.commands.iter().find(|command| command.staged > 0)
-        } else {
-            None
-        };
-        waited_for.map(|command| command.value)
-    }
-
-    /// Takes the closure out of `action` and gives it to a worker.
-    fn start_call(&self, value: u64, action: &mut Action) -> Point {
-        let Action::Call(call) = std::mem::replace(action, Action::Nothing) else {
-            unreachable!("only a call is started");
-        };
-        let (completer, done) = Completer::new(Owner::Other);
-        let stall = Stall::Call { stream: self.id, value };
-        let device = self.device.clone();
-        self.device.workers.spawn(move || {
-            let call = || device.backend.bound(|| stall.during(call));
-            completer.complete(catch("a host call", call));
-        });
-        done
-    }
-
-    /// Whether `need` is met, or left to the driver. If not, the backlog is woken when it may be.
-    fn meet(self: &Arc<Self>, value: u64, need: &Need) -> bool {
-        let point = need.point();
-        let mut refreshed = false;
-        loop {
-            let failed = self.counter.outcome(value, Until::Resolved).is_some();
-            let until = match need {
-                _ if self.is_lost(value) => return true,
-                Need::Outcome(_) if failed => return true,
-                Need::Outcome(_) | Need::Data(_) if !failed => Until::Resolved,
-                _ => Until::Retired,
-            };
-            match point.status(until) {
-                Some(Ok(())) => return true,
-                // Another device only ever reads our memory, and nobody gets what a lost one has read.
-                Some(Err(_)) if until == Until::Retired && self.is_elsewhere(point) => return true,
-                Some(Err(error)) if until == Until::Retired => {
-                    self.lose(value, &dependency(&error))
-                }
-                Some(Err(error)) => self.fail(value, &dependency(&error)),
-                None if !failed && self.wait_natively(value, need) => return true,
-                None if !refreshed => {
-                    point.counter.refresh();
-                    refreshed = true;
-                }
-                None => {
-                    let waiter = point.counter.wait(point.value, until, Waker::from(self.clone()));
-                    if let Some(waiter) = waiter {
-                        let earlier = self.flight.lock().hold.replace((waiter, until));
-                        drop(earlier);
-                        if matches!(need, Need::Order(_))
-                            && Arc::ptr_eq(&point.counter, &self.counter)
-                        {
-                            self.wake_for_room(point.value);
-                        }
-                        note_hold(&self.counter, point, until);
-                        return false;
-                    }
-                }
-            }
-        }
-    }
-
-    /// Has the driver itself wake the backlog once it has passed `value`. The backlog's place among the
-    /// counter's waiters may be behind slow wakers, and the device would run dry meanwhile.
-    fn wake_for_room(&self, value: u64) {
-        // Only once, as a bell may ring before the counter can move.
-        if std::mem::replace(&mut self.flight.lock().room_asked, value) == value {
-            return;
-        }
-        let me = self.me.clone();
-        let bell = Bell::new(move |_| {
-            Role::Callback.during(|| me.upgrade().into_iter().for_each(Wake::wake))
-        });
-        // If the driver declines, the waiter is still there.
-        self.queue_for(value).inspect(|queue| _ = queue.notify(value, &bell));
-    }
-
-    fn is_elsewhere(&self, point: &Point) -> bool {
-        matches!(point.counter.owner, Owner::Stream { device, .. } if device != self.device.id)
-    }
-
-    /// Lets the driver do the waiting, if the point is a sibling's and the driver has it.
-    fn wait_natively(&self, value: u64, need: &Need) -> bool {
-        let point = need.point();
-        if self.flight.lock().native_waits.len() >= self.device.backend.depth() {
-            return false;
-        }
-        let sibling = Self::of(&point.counter).filter(|other| {
-            other.id != self.id
-                && other.device == self.device
-                && other.flight.lock().recorded >= point.value
-        });
-        let theirs = sibling.as_ref().and_then(|sibling| sibling.queue.get());
-        let (Some(theirs), Some(ours)) = (theirs, self.queue_for(value)) else { return false };
-        if ours.is_full() {
-            return false;
-        }
-        if let Err(error) = theirs.fence(point.value).and_then(|fence| ours.wait(fence)) {
-            self.device.note(&error);
-            return false;
-        }
-        self.flight.lock().native_waits.push_back((value, need.clone()));
-        true
-    }
-}
-
-/// The error of work whose dependency failed with `error`.
-pub(super) fn dependency(error: &Error) -> Error {
-    error.then("work that the stream waited for has failed")
 }

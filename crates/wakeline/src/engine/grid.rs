@@ -2,6 +2,8 @@
 
 use wakeline_hal::{Error, KernelInfo, Result};
 
+use super::placeholder::Placeholder;
+
 /// How many blocks a launch has, and how many threads each block.
 ///
 /// A grid with a zero in it is empty work, which succeeds.
@@ -16,13 +18,26 @@ use wakeline_hal::{Error, KernelInfo, Result};
 #[must_use]
 pub struct Grid {
     shape: Shape,
-    pub(crate) shared: usize,
+    shared: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Shape {
     Linear(usize),
-    Given { blocks: [usize; 3], block: [usize; 3] },
+    Given {
+        blocks: [usize; 3],
+        block: [usize; 3],
+    },
+    /// It stands for the grid that each replay of a graph gives.
+    Placeholder(Placeholder),
+}
+
+/// A grid that has been checked against a kernel, and is not empty.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Geometry {
+    pub blocks: [usize; 3],
+    pub block: [usize; 3],
+    pub shared: usize,
 }
 
 /// Sizes along 1 to 3 sides: an integer, or an array or tuple of them. The trait is sealed.
@@ -82,10 +97,31 @@ impl Grid {
         Self { shared: bytes, ..self }
     }
 
+    pub(super) const fn standing_for(placeholder: Placeholder) -> Self {
+        Self { shape: Shape::Placeholder(placeholder), shared: 0 }
+    }
+
+    /// What it stands for, if a graph's builder made it.
+    pub(super) fn placeholder(&self) -> Result<Option<Placeholder>> {
+        match self.shape {
+            Shape::Placeholder(_) if self.shared > 0 => Err(Error::invalid(
+                "shared() has no effect on a graph's placeholder: call it on the grid of each replay",
+            )),
+            Shape::Placeholder(placeholder) => Ok(Some(placeholder)),
+            _ => Ok(None),
+        }
+    }
+
     /// The blocks and the block size for `kernel`, or `None` for empty work.
-    pub(crate) fn resolve(&self, kernel: &KernelInfo) -> Result<Option<([usize; 3], [usize; 3])>> {
+    pub(super) fn resolve(&self, kernel: &KernelInfo) -> Result<Option<Geometry>> {
         let (blocks, block) = match self.shape {
             Shape::Given { blocks, block } => (blocks, block),
+            Shape::Placeholder(_) => {
+                return Err(Placeholder::misplaced(format_args!(
+                    "the grid of kernel {:?}",
+                    kernel.name
+                )));
+            }
             Shape::Linear(threads) => {
                 let block = kernel.fixed_block.unwrap_or([kernel.linear_block, 1, 1]);
                 ([threads.div_ceil(block[0]), 1, 1], block)
@@ -129,6 +165,6 @@ impl Grid {
                 "takes {least} to {most} bytes of shared memory, not {shared}"
             ));
         }
-        Ok(Some((blocks, block)))
+        Ok(Some(Geometry { blocks, block, shared: self.shared }))
     }
 }

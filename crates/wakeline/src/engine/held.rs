@@ -3,21 +3,21 @@
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use wakeline_hal::{Argument, Backing, Command, Compiled, Region, Result};
+use wakeline_hal::{Argument, Command, Region, Result};
 
-/// What has to outlive a command's execution.
+/// Memory, kernels and a stream's copy of a graph. Dropping them runs no driver's or user's code:
+/// it only fills a pool or queues a chore.
 #[derive(Clone, Default)]
-pub(crate) struct Held {
-    blocks: SmallVec<[Arc<dyn Backing>; 3]>,
-    kernel: Option<Arc<Compiled>>,
-}
+pub(super) struct Held(pub SmallVec<[Arc<dyn Send + Sync>; 4]>);
 
 impl Held {
-    /// Frees the rest now, while it is in the cache, and not on the way to a waiter.
-    pub(crate) fn of(command: Command) -> Self {
-        let mut held = Held::default();
-        let block = |arg| match arg {
-            Argument::Buffer { region, .. } => region.map(|region| region.block),
+    /// Frees the rest of `command` now, while it is in the cache, and not on the way to a waiter.
+    #[inline]
+    pub fn of(command: Command) -> Self {
+        let mut held = Self::default();
+        let mut hold = |region: Region| held.0.push(region.block);
+        let region = |arg| match arg {
+            Argument::Buffer { region, .. } => region,
             Argument::Scalar { .. } => None,
         };
         match command {
@@ -25,35 +25,34 @@ impl Held {
             | Command::Read { from, to }
             | Command::Copy { from, to }
             | Command::Repeat { from, to }
-            | Command::Copy2d { from, to, .. } => held.blocks.extend([from.block, to.block]),
-            Command::Fill { to, .. } => held.blocks.push(to.block),
+            | Command::Copy2d { from, to, .. } => [from, to].into_iter().for_each(hold),
+            Command::Fill { to, .. } => hold(to),
             Command::Launch(launch) => {
-                held.kernel = Some(launch.kernel);
-                held.blocks.extend(launch.args.into_iter().filter_map(block));
+                launch.args.into_iter().filter_map(region).for_each(hold);
+                held.0.push(launch.kernel);
             }
-            Command::Foreign { buffers, .. } => {
-                held.blocks.extend(buffers.into_iter().filter_map(block))
-            }
-            Command::Stamp(_) => {}
+            Command::Foreign { args, .. } => args.into_iter().filter_map(region).for_each(hold),
+            Command::Stamp(_) | Command::Record => {}
         }
         held
     }
+}
 
-    /// Fails if any memory that the command names could not be allocated.
-    pub(crate) fn check_allocated(command: &Command) -> Result<()> {
-        let check = |region: &Region| region.block.memory().map(drop);
-        let check_all =
-            |args: &[Argument]| args.iter().filter_map(Argument::region).try_for_each(check);
-        match command {
-            Command::Write { from, to }
-            | Command::Read { from, to }
-            | Command::Copy { from, to }
-            | Command::Repeat { from, to }
-            | Command::Copy2d { from, to, .. } => check(from).and(check(to)),
-            Command::Fill { to, .. } => check(to),
-            Command::Launch(launch) => check_all(&launch.args),
-            Command::Foreign { buffers, .. } => check_all(buffers),
-            Command::Stamp(_) => Ok(()),
-        }
+/// Fails if any memory that `command` names could not be allocated.
+#[inline]
+pub(super) fn check_allocated(command: &Command) -> Result<()> {
+    let check = |region: &Region| region.block.memory().map(drop);
+    let check_all =
+        |args: &[Argument]| args.iter().filter_map(Argument::region).try_for_each(check);
+    match command {
+        Command::Write { from, to }
+        | Command::Read { from, to }
+        | Command::Copy { from, to }
+        | Command::Repeat { from, to }
+        | Command::Copy2d { from, to, .. } => check(from).and(check(to)),
+        Command::Fill { to, .. } => check(to),
+        Command::Launch(launch) => check_all(&launch.args),
+        Command::Foreign { args, .. } => check_all(args),
+        Command::Stamp(_) | Command::Record => Ok(()),
     }
 }

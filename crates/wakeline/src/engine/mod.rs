@@ -9,7 +9,8 @@
 //! | `pool`, `shelves`, `staging` | Memory, and copies that pass through the host's. |
 //! | `tracking` | A buffer's last write and reads, from which an operation learns what it must wait for. |
 //! | `stream`, `op`, `backlog`, `quota` | Give each operation its value, and queue it. |
-//! | `feed` | Hands operations to the driver. |
+//! | `needs`, `feed` | Wait until an operation may run, and hand it to the driver in a list. |
+//! | `draft`, `placeholder`, `graph`, `replay` | Collect a graph's commands, check what a replay is given, and submit it. |
 //! | `retire`, `held` | Follow the driver's progress, and release what it has finished with. |
 
 mod arguments;
@@ -17,24 +18,33 @@ mod backlog;
 mod bindings;
 pub(crate) mod calls;
 mod device;
+mod draft;
 mod feed;
+mod graph;
 mod grid;
 mod held;
+mod needs;
 mod nesting;
 mod op;
+mod placeholder;
 mod pool;
 pub(crate) mod program;
 mod quota;
+mod replay;
 mod retire;
 mod shelves;
 mod staging;
 mod stream;
 mod tracking;
 
-pub(crate) use arguments::Arguments;
+pub(crate) use arguments::{Arguments, ForGraph};
 pub(crate) use backlog::Limits;
 pub(crate) use device::{DeviceRef, DeviceState, Settings};
+pub(crate) use draft::Draft;
+pub use graph::GraphForm;
+pub(crate) use graph::GraphState;
 pub use grid::{Dims, Grid};
+pub(crate) use placeholder::Placeholder;
 pub(crate) use pool::Block;
 pub(crate) use retire::{StreamHandle, release_after};
 pub(crate) use stream::{Recorded, StreamState};

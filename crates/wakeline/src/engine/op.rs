@@ -2,8 +2,10 @@
 
 use wakeline_core::{Load, Signature};
 
-use wakeline_hal::{Argument, Command};
+use wakeline_hal::{Argument, Command, Launch};
 
+use super::grid::Geometry;
+use super::replay::Replay;
 use crate::reactor::Point;
 
 /// Memory counts towards an operation's size in units of this many bytes. Less takes no time to speak of.
@@ -33,6 +35,8 @@ pub(super) enum Action {
     Nothing,
     Driver(Command),
     Call(Box<dyn FnOnce() + Send>),
+    /// It takes one value for each of the graph's commands.
+    Replay(Box<Replay>),
 }
 
 pub(crate) struct Op {
@@ -40,38 +44,57 @@ pub(crate) struct Op {
     pub(super) action: Action,
 }
 
+impl Op {
+    pub(super) fn new(action: Action) -> Self {
+        Self { needs: Vec::new(), action }
+    }
+}
+
 impl Action {
-    /// Its kind and size, by which its duration is forecast. Scalars are left out: nothing says which
-    /// of them is a size, and which a seed.
+    /// The load of any action but a replay, which has one for each command.
     pub fn load(&self) -> Load {
-        let grains = |bytes: usize| (bytes / SIZE_GRAIN) as u64;
-        let sized = |kind, bytes| Load::new(Signature::of(&[kind]), grains(bytes));
-        let buffers = |args: &[Argument]| {
-            let sizes = args.iter().filter_map(Argument::region).map(|region| region.bytes);
-            grains(sizes.fold(0, usize::wrapping_add))
-        };
         match self {
-            Self::Nothing => sized(1, 0),
+            Self::Driver(command) => load(command),
             Self::Call(_) => sized(2, 0),
-            Self::Driver(Command::Stamp(_)) => sized(3, 0),
-            Self::Driver(Command::Write { to, .. }) => sized(4, to.bytes),
-            Self::Driver(Command::Read { to, .. }) => sized(5, to.bytes),
-            Self::Driver(Command::Copy { to, .. }) => sized(6, to.bytes),
-            Self::Driver(Command::Copy2d { width, rows, .. }) => sized(7, width * rows),
-            Self::Driver(Command::Fill { to, .. } | Command::Repeat { to, .. }) => {
-                sized(8, to.bytes)
-            }
-            Self::Driver(Command::Foreign { buffers: args, site, .. }) => {
-                Load::new(*site, buffers(args))
-            }
-            Self::Driver(Command::Launch(launch)) => {
-                let ([x, y, z], [a, b, c]) =
-                    (launch.blocks.map(|n| n as u64), launch.block.map(|n| n as u64));
-                let threads = [x, y, z].into_iter().fold(a * b * c, u64::wrapping_mul);
-                let size = threads.wrapping_add(buffers(&launch.args));
-                let shape = Signature::of(&[x, y << 32 | z, a << 40 | b << 20 | c]);
-                Load::new(Signature::of(&[launch.kernel.id << 4]), size).shaped(shape)
-            }
+            Self::Nothing | Self::Replay(_) => sized(1, 0),
         }
     }
+}
+
+fn sized(kind: u64, bytes: usize) -> Load {
+    Load::new(Signature::of(&[kind]), (bytes / SIZE_GRAIN) as u64)
+}
+
+fn size_of_buffers(args: &[Argument]) -> u64 {
+    let sizes = args.iter().filter_map(Argument::region).map(|region| region.bytes);
+    (sizes.fold(0, usize::wrapping_add) / SIZE_GRAIN) as u64
+}
+
+/// A command's kind and size, by which its duration is forecast. Scalars are left out: nothing says
+/// which of them is a size, and which a seed.
+#[inline]
+pub(super) fn load(command: &Command) -> Load {
+    match command {
+        Command::Stamp(_) | Command::Record => sized(3, 0),
+        Command::Write { to, .. } => sized(4, to.bytes),
+        Command::Read { to, .. } => sized(5, to.bytes),
+        Command::Copy { to, .. } => sized(6, to.bytes),
+        Command::Copy2d { width, rows, .. } => sized(7, width * rows),
+        Command::Fill { to, .. } | Command::Repeat { to, .. } => sized(8, to.bytes),
+        Command::Foreign { args, site, .. } => Load::new(*site, size_of_buffers(args)),
+        Command::Launch(launch) => {
+            let Launch { blocks, block, shared, .. } = **launch;
+            load_over(launch, Geometry { blocks, block, shared })
+        }
+    }
+}
+
+/// The load of `launch` over another grid than its own.
+#[inline]
+pub(super) fn load_over(launch: &Launch, Geometry { blocks, block, .. }: Geometry) -> Load {
+    let ([x, y, z], [a, b, c]) = (blocks.map(|n| n as u64), block.map(|n| n as u64));
+    let threads = [x, y, z].into_iter().fold(a * b * c, u64::wrapping_mul);
+    let size = threads.wrapping_add(size_of_buffers(&launch.args));
+    let shape = Signature::of(&[x, y << 32 | z, a << 40 | b << 20 | c]);
+    Load::new(Signature::of(&[launch.kernel.id << 4]), size).shaped(shape)
 }

@@ -89,21 +89,30 @@ impl Pool {
         (state.in_use, state.free.bytes())
     }
 
+    fn out_of_memory(&self, bytes: usize, why: std::fmt::Arguments<'_>) -> Error {
+        let place = if self.place == Place::Device { "device" } else { "host" };
+        let message = format_args!("cannot allocate {bytes} bytes of {place} memory: {why}");
+        Error::new(ErrorKind::OutOfMemory, message)
+    }
+
+    /// Fails if no block could ever have `bytes`.
+    pub fn check_size(&self, bytes: usize) -> Result<()> {
+        let largest = self.bounds.largest;
+        if bytes <= largest {
+            return Ok(());
+        }
+        Err(self.out_of_memory(bytes, format_args!("one allocation may have at most {largest}")))
+    }
+
     /// Counts `bytes` as in use, and gives a block that has memory if the pool had some.
     fn reserve(self: &Arc<Self>, bytes: usize) -> Result<Arc<Block>> {
         let Bounds { total, largest, .. } = self.bounds;
-        let refuse = |why: std::fmt::Arguments<'_>| {
-            let place = if self.place == Place::Device { "device" } else { "host" };
-            let message = format_args!("cannot allocate {bytes} bytes of {place} memory: {why}");
-            Err(Error::new(ErrorKind::OutOfMemory, message))
-        };
-        if bytes > largest {
-            return refuse(format_args!("one allocation may have at most {largest}"));
-        }
+        self.check_size(bytes)?;
         let mut state = self.state.lock();
         let room = total - state.in_use;
         if bytes > room {
-            return refuse(format_args!("{} of {total} are in use", state.in_use));
+            let why = format_args!("{} of {total} are in use", state.in_use);
+            return Err(self.out_of_memory(bytes, why));
         }
         let size = shelves::size_class(bytes.max(SLICE_ALIGN)).min(largest).min(room);
         state.in_use += size;

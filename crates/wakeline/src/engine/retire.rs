@@ -9,7 +9,7 @@ use wakeline_core::Line;
 
 use wakeline_hal::{Origin, Priority};
 
-use super::feed::dependency;
+use super::needs::dependency;
 use super::op::Need;
 use super::stream::{Flight, InFlight, StreamState};
 use crate::reactor::{Counter, Followed, Point, Until};
@@ -72,6 +72,7 @@ impl Flight {
     fn take_finished(&mut self, reached: u64) -> Option<InFlight> {
         let done = self.commands.pop_front_if(|first| first.value <= reached)?;
         self.staged -= done.staged;
+        self.weight -= done.weight;
         if self.commands.is_empty() && self.commands.capacity() > 1024 {
             self.commands = VecDeque::new();
         }

@@ -8,7 +8,7 @@ use wakeline_hal::{Command, Region, Result};
 use super::calls::{self, Sink};
 use super::op::{Action, Need, Op};
 use super::tracking::Use;
-use super::{Access, Allocation, DeviceRef, Limits, Span, StreamHandle, StreamState};
+use super::{Access, Allocation, DeviceRef, Limits, Placeholder, Span, StreamHandle, StreamState};
 use crate::reactor::Point;
 
 /// Host memory for one copy, unless it is empty, and the point from which it is usable.
@@ -26,7 +26,7 @@ impl Sink for &Arc<StreamState> {
     fn accept(&mut self, command: Option<Command>, uses: &[Use<'_>]) -> Result<()> {
         self.check()?;
         let uses = if command.is_some() { uses } else { &[] };
-        let op = Op { needs: Vec::new(), action: command.map_or(Action::Nothing, Action::Driver) };
+        let op = Op::new(command.map_or(Action::Nothing, Action::Driver));
         self.submit(op, uses, 0, false)
     }
 
@@ -41,7 +41,7 @@ impl StreamState {
         self.check()?;
         let taken = (bytes > 0).then(|| self.device.memory.take(bytes)).transpose();
         let (block, ready) = taken.inspect_err(|error| self.device.note(error))?.unzip();
-        Ok(Allocation::new(&self.device, block, bytes, ready.flatten()))
+        Ok(Allocation::new(&self.device, block.map(|block| block as _), bytes, ready.flatten()))
     }
 
     /// Staging memory of `bytes`, holding `data` if there is any.
@@ -102,6 +102,9 @@ impl StreamState {
     pub fn copy_peer(mut self: &Arc<Self>, source: Span<'_>, target: Span<'_>) -> Result<()> {
         let (ours, theirs) = (&self.device, &source.allocation.device);
         theirs.usable()?;
+        if source.allocation.placeholder.is_some() {
+            return Err(Placeholder::misplaced("the source of copy_peer"));
+        }
         if ours == theirs || ours.usable()?.backend.reaches(theirs.backend.raw()) {
             return calls::copy(&mut self, source, target);
         }

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
+use smallvec::SmallVec;
 use wakeline_core::{Bell, Signature, Time};
 
 use wakeline_hal::support::{now, unique_id};
@@ -18,8 +19,9 @@ use super::backlog::{Backlog, Cost, Limits, Route};
 use super::held::Held;
 use super::op::{Action, Need, Op};
 use super::quota::Permit;
+use super::replay::Replayed;
 use super::retire::release_after;
-use super::tracking::Use;
+use super::tracking::{Access, Allocation, Use};
 use crate::reactor::{Counter, Hints, Link, Marker, Owner, Point, Until, Waiter};
 use wakeline_hal::support::role::{Role, may_call_driver};
 use wakeline_hal::support::sync::Mutex;
@@ -60,6 +62,8 @@ pub(crate) struct StreamState {
     pub allocations: Mutex<VecDeque<Point>>,
     /// The last value that a sweep was asked for.
     pub(super) swept: AtomicU64,
+    /// Unset until it replays a graph, as most streams never do.
+    pub(super) graphs: OnceLock<Box<Mutex<Replayed>>>,
     pub device: DeviceRef,
 }
 
@@ -71,6 +75,8 @@ pub(super) struct Flight {
     pub submitted: u64,
     pub recorded: u64,
     pub commands: VecDeque<InFlight>,
+    /// The sum of their weights.
+    pub weight: usize,
     /// Staged bytes in `commands`, and those among them since the last record.
     pub staged: usize,
     pub staged_unrecorded: usize,
@@ -85,8 +91,12 @@ pub(super) struct Flight {
     pub room_asked: u64,
 }
 
+/// One command, or several of a replay, that the driver has.
 pub(super) struct InFlight {
+    /// The value of the last.
     pub value: u64,
+    /// How much of the queue's depth they take.
+    pub weight: usize,
     pub staged: usize,
     pub held: Held,
 }
@@ -122,6 +132,7 @@ impl StreamState {
                 traffic: AtomicUsize::new(0),
                 allocations: Mutex::default(),
                 swept: AtomicU64::new(0),
+                graphs: OnceLock::new(),
                 device: device.clone(),
             }
         });
@@ -171,43 +182,117 @@ impl StreamState {
         exempt: bool,
     ) -> Result<()> {
         let uses = uses.iter().filter(|(span, _)| span.bytes > 0);
-        let counter = &self.counter;
+        let cost = Cost { bytes, loads: &[op.action.load()], exempt };
+        if uses.clone().any(|(span, _)| span.allocation.is_in_a_graph()) {
+            let mut uses = Vec::from_iter(uses.map(|(span, access)| (&**span.allocation, *access)));
+            uses.sort_unstable_by_key(|(allocation, _)| std::ptr::from_ref(*allocation));
+            // A call's borrows allow a buffer twice only to be read.
+            uses.dedup_by(|a, b| std::ptr::eq(a.0, b.0));
+            return self.submit_at_once(op, &uses, cost).map(drop);
+        }
         for (span, access) in uses.clone() {
-            span.allocation.gather(*access, counter, &mut op.needs)?;
+            span.allocation.uses().gather(*access, &self.counter, &mut op.needs)?;
         }
-        for need in &op.needs {
-            match (need, &need.point().counter.owner) {
-                (Need::Data(allocation) | Need::Order(allocation), Owner::Other) => {
-                    self.note_allocation(allocation)
-                }
-                _ => _ = Self::of(&need.point().counter).map(|it| it.cover(need.point().value)),
+        op.needs.iter().for_each(|need| self.make_known(need));
+        let time = self.catch_up();
+        let (value, route) = self.push(op, cost, time).map_err(|full| self.refuse(full))?;
+        self.follow(route, true)?;
+        for (span, access) in uses {
+            span.allocation.uses().note(*access, &self.counter, value);
+        }
+        self.mark_if_due(value);
+        Ok(())
+    }
+
+    /// Like [`submit`](Self::submit), for buffers that a replay on another thread may use meanwhile. They
+    /// all stay locked from the look at their last uses until this one is noted, so that two
+    /// operations are in one order on every buffer that they share. Gives the operation's last value.
+    ///
+    /// `uses` has each buffer once, in the order of their addresses.
+    pub(super) fn submit_at_once(
+        self: &Arc<Self>,
+        mut op: Op,
+        uses: &[(&Allocation, Access)],
+        cost: Cost<'_>,
+    ) -> Result<u64> {
+        let (time, is_replay) = (self.catch_up(), matches!(op.action, Action::Replay(_)));
+        let mut locked: SmallVec<[_; 8]> =
+            uses.iter().map(|(allocation, access)| (allocation.uses(), *access)).collect();
+        for (uses, access) in &locked {
+            uses.gather(*access, &self.counter, &mut op.needs)?;
+        }
+        let needs = op.needs.clone();
+        let pushed = self.push(op, cost, time);
+        if let Ok((last, _)) = pushed {
+            locked.iter_mut().for_each(|(uses, access)| uses.note(*access, &self.counter, last));
+        }
+        // What follows may call the driver or a destructor.
+        drop(locked);
+        let (last, route) = pushed.map_err(|full| self.refuse(full))?;
+        needs.iter().for_each(|need| self.make_known(need));
+        self.follow(route, false)?;
+        if !is_replay {
+            self.mark_if_due(last);
+        }
+        Ok(last)
+    }
+
+    /// Makes sure that the outcome of what an operation needs will come to be known.
+    fn make_known(&self, need: &Need) {
+        match (need, &need.point().counter.owner) {
+            (Need::Data(allocation) | Need::Order(allocation), Owner::Other) => {
+                self.note_allocation(allocation)
             }
+            _ => _ = Self::of(&need.point().counter).map(|it| it.cover(need.point().value)),
         }
+    }
+
+    /// Finds out whether the stream has gone idle, if it has had no call for a while. Gives the time.
+    #[inline]
+    fn catch_up(&self) -> Time {
         let time = now();
         if time - Time::from_nanos(self.last_call.load(Relaxed)) > PAUSE
-            && self.backlog.count().0 > counter.retired()
+            && self.backlog.count().0 > self.counter.retired()
         {
-            counter.refresh();
+            self.counter.refresh();
         }
         self.last_call.store(time.as_nanos(), Relaxed);
+        time
+    }
 
-        let cost = Cost { bytes, load: op.action.load(), exempt };
-        let ((value, before), route) =
-            self.backlog.push(op, cost, self.may_submit()).map_err(|(op, load)| {
-                contain(|| drop(op));
-                self.full(load)
-            })?;
-        if let Some(link) = counter.link.as_ref().filter(|_| counter.retired() + 1 == value) {
-            link.restart(value - 1, before, time);
+    /// Puts `op`, which was called for at `time`, into the backlog. Gives its last value.
+    #[inline]
+    #[expect(clippy::result_large_err, reason = "the route that it otherwise gives is as large")]
+    fn push(&self, op: Op, cost: Cost<'_>, time: Time) -> Result<(u64, Route<Op>), (Op, Limits)> {
+        let more = cost.loads.len() as u64 - 1;
+        // A replay's mark is within it, so it has to be known before the replay is fed.
+        let place_mark = |op: &mut Op, first| {
+            if let Action::Replay(replay) = &mut op.action {
+                let mark = self.marker().and_then(|marker| marker.due_within(first, first + more));
+                replay.mark = mark.map(|value| (value + 1 - first) as usize);
+            }
+        };
+        let ((first, before), route) =
+            self.backlog.push(op, cost, self.may_submit(), place_mark)?;
+        if let Some(link) =
+            self.counter.link.as_ref().filter(|_| self.counter.retired() + 1 == first)
+        {
+            link.restart(first - 1, before, time);
         }
-        self.follow(route)?;
-        for (span, access) in uses {
-            span.allocation.note(*access, counter, value);
-        }
-        if self.marker().is_some_and(|marker| marker.is_due(value)) {
+        Ok((first + more, route))
+    }
+
+    /// Drops an operation for which the backlog has no room, and says why.
+    fn refuse(&self, (op, load): (Op, Limits)) -> Error {
+        contain(|| drop(op));
+        self.full(load)
+    }
+
+    #[inline]
+    fn mark_if_due(self: &Arc<Self>, value: u64) {
+        if self.marker().is_some_and(|marker| marker.due_within(value, value).is_some()) {
             self.cover(value);
         }
-        Ok(())
     }
 
     fn note_allocation(&self, allocation: &Point) {
@@ -232,14 +317,14 @@ impl StreamState {
         closure: Box<dyn FnOnce() + Send>,
         site: Signature,
     ) -> Result<()> {
-        let op = Op { needs: Vec::new(), action: Action::Call(closure) };
+        let op = Op::new(Action::Call(closure));
         self.follow_foreign(site).and_then(|()| self.check())?;
         self.submit(op, &[], 0, false)
     }
 
     /// Like [`record`](Self::record), and has the device's time put into `stamp`.
     pub fn record_timed(self: &Arc<Self>, stamp: Stamp) -> Recorded {
-        let op = Op { needs: Vec::new(), action: Action::Driver(Command::Stamp(stamp)) };
+        let op = Op::new(Action::Driver(Command::Stamp(stamp)));
         let queued = self.check().and_then(|()| self.submit(op, &[], 0, true));
         queued.map_or_else(|error| refused(&error), |()| self.record())
     }
@@ -249,7 +334,9 @@ impl StreamState {
         let last = self.record().0.value;
         self.counter.refresh();
         let last_good = self.counter.failure().map_or(last, |(from, _)| last.min(from - 1));
-        last_good.saturating_sub(self.counter.retired())
+        let retired = self.counter.retired();
+        let spare = self.graphs.get().map_or(0, |it| it.lock().spare_values(retired, last_good));
+        last_good.saturating_sub(retired) - spare
     }
 
     /// Makes sure that the counter will show when `value` has been reached, or the last value if that
@@ -258,7 +345,7 @@ impl StreamState {
     pub(super) fn cover(self: &Arc<Self>, value: u64) -> u64 {
         let ((last, _), route) = self.backlog.record(value, self.may_submit());
         // Only an operation can be refused.
-        _ = self.follow(route);
+        _ = self.follow(route, false);
         value.min(last)
     }
 
@@ -270,8 +357,8 @@ impl StreamState {
             return Ok(());
         }
         self.check()?;
-        let foreign = Command::Foreign { buffers: Vec::new(), closure: None, site };
-        let op = Op { needs: Vec::new(), action: Action::Driver(foreign) };
+        let foreign = Command::Foreign { args: Vec::new(), closure: None, site };
+        let op = Op::new(Action::Driver(foreign));
         self.submit(op, &[], 0, true)
     }
 
@@ -320,7 +407,7 @@ impl StreamState {
             return refused(&error);
         }
         let ((value, total), route) = self.backlog.record(u64::MAX, self.may_submit());
-        _ = self.follow(route);
+        _ = self.follow(route, false);
         // A device can fail under an idle stream, and that has to show too.
         let failed_from = self.counter.failure().map_or(0, |(from, _)| from);
         let marks = self.marker().map(Marker::placed).unwrap_or_default();
@@ -328,10 +415,10 @@ impl StreamState {
     }
 
     #[inline]
-    fn follow(self: &Arc<Self>, route: Route<Op>) -> Result<()> {
+    fn follow(self: &Arc<Self>, route: Route<Op>, retractable: bool) -> Result<()> {
         match route {
             Route::Direct(entry) => {
-                return Role::Runtime.during(|| self.feed_directly(entry));
+                return Role::Runtime.during(|| self.feed_directly(entry, retractable));
             }
             Route::Schedule => self.schedule(),
             Route::Queued => {}

@@ -1,20 +1,23 @@
 //! A buffer's last write and its reads since.
 //!
-//! A call borrows its buffers from before it gathers their needs until after it notes its use, and
-//! a write borrows exclusively. So no lock has to span the two steps.
+//! An operation first gathers what it needs from these, and once it has its value, notes its own use.
+//! A call borrows its buffers throughout, and a write borrows exclusively, so as a rule no lock has to
+//! span the two steps. A graph borrows nothing, so for the buffers that it names the lock does.
 
 use std::ops::{Range, RangeBounds};
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use smallvec::SmallVec;
 
 use wakeline_hal::support::within;
-use wakeline_hal::{ErrorKind, Region, Result};
+use wakeline_hal::{Backing, ErrorKind, Region, Result};
 
 use super::op::Need;
-use super::{Block, DeviceRef, release_after};
+use super::{DeviceRef, Placeholder, release_after};
 use crate::reactor::{Counter, Point, Until};
-use wakeline_hal::support::sync::Mutex;
+use wakeline_hal::support::sync::{Mutex, MutexGuard};
 
 /// What an operation does to a buffer.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,6 +27,13 @@ pub(crate) enum Access {
     Update,
     /// Replaces every byte, so the old contents may have failed.
     Overwrite,
+}
+
+impl Access {
+    /// What two uses of a buffer come to, if `later` follows this one.
+    pub fn then(self, later: Self) -> Self {
+        if self == Self::Read && later != Self::Read { Self::Update } else { self }
+    }
 }
 
 /// A range of bytes in an allocation.
@@ -64,13 +74,18 @@ impl<'a> Span<'a> {
 /// The memory of one buffer, and who has used it.
 pub(crate) struct Allocation {
     /// `None` if there are no bytes.
-    pub block: Option<Arc<Block>>,
+    pub block: Option<Arc<dyn Backing>>,
     pub bytes: usize,
+    /// Set if it has no memory, and only stands for a buffer in a graph.
+    pub placeholder: Option<Placeholder>,
+    /// How many graphs name it.
+    graphs: AtomicUsize,
     uses: Mutex<Uses>,
     pub device: DeviceRef,
 }
 
-struct Uses {
+#[derive(Default)]
+pub(super) struct Uses {
     write: Option<Point>,
     /// The last read on each stream, in the order of their counters' addresses.
     reads: SmallVec<[Point; 1]>,
@@ -80,14 +95,55 @@ impl Allocation {
     /// `ready` is when the block will have its memory.
     pub fn new(
         device: &DeviceRef,
-        block: Option<Arc<Block>>,
+        block: Option<Arc<dyn Backing>>,
         bytes: usize,
         ready: Option<Point>,
     ) -> Arc<Self> {
         let uses = Mutex::new(Uses { write: ready, reads: SmallVec::new() });
-        Arc::new(Self { block, bytes, uses, device: device.clone() })
+        let (graphs, device) = (AtomicUsize::new(0), device.clone());
+        Arc::new(Self { block, bytes, placeholder: None, graphs, uses, device })
     }
 
+    pub(super) fn standing_for(
+        placeholder: Placeholder,
+        device: &DeviceRef,
+        bytes: usize,
+    ) -> Arc<Self> {
+        let (block, placeholder) = (Some(Arc::new(placeholder) as _), Some(placeholder));
+        let (graphs, uses) = Default::default();
+        Arc::new(Self { block, bytes, placeholder, graphs, uses, device: device.clone() })
+    }
+
+    /// A graph comes to name a buffer only while it borrows it. So a call that finds this false cannot
+    /// overlap a replay, unless both only read.
+    #[inline]
+    pub(super) fn is_in_a_graph(&self) -> bool {
+        self.graphs.load(Acquire) > 0
+    }
+
+    #[inline]
+    pub(super) fn uses(&self) -> MutexGuard<'_, Uses> {
+        self.uses.lock()
+    }
+}
+
+/// A buffer that a graph names, and keeps alive.
+pub(super) struct Named(pub Arc<Allocation>);
+
+impl Named {
+    pub fn new(allocation: &Arc<Allocation>) -> Self {
+        allocation.graphs.fetch_add(1, Release);
+        Self(allocation.clone())
+    }
+}
+
+impl Drop for Named {
+    fn drop(&mut self) {
+        self.0.graphs.fetch_sub(1, Release);
+    }
+}
+
+impl Uses {
     /// Adds what an operation on `stream` must wait for. Fails if it would read a failed write.
     pub fn gather(
         &self,
@@ -95,7 +151,6 @@ impl Allocation {
         stream: &Arc<Counter>,
         needs: &mut Vec<Need>,
     ) -> Result<()> {
-        let uses = self.uses.lock();
         let elsewhere = |point: &&Point| !Arc::ptr_eq(&point.counter, stream);
         let mut order = |point: &Point| {
             if point.outcome(Until::Retired) != Some(true) {
@@ -103,9 +158,9 @@ impl Allocation {
             }
         };
         if access != Access::Read {
-            uses.reads.iter().filter(elsewhere).for_each(&mut order);
+            self.reads.iter().filter(elsewhere).for_each(&mut order);
         }
-        let Some(write) = uses.write.as_ref().filter(elsewhere) else { return Ok(()) };
+        let Some(write) = self.write.as_ref().filter(elsewhere) else { return Ok(()) };
         match write.status(Until::Resolved) {
             Some(Ok(())) => {}
             _ if access == Access::Overwrite => order(write),
@@ -119,22 +174,19 @@ impl Allocation {
     }
 
     /// Notes that the operation at `value` of `stream` uses the buffer.
-    pub fn note(&self, access: Access, stream: &Arc<Counter>, value: u64) {
-        let mut uses = self.uses.lock();
+    pub fn note(&mut self, access: Access, stream: &Arc<Counter>, value: u64) {
         let here = |point: &&mut Point| Arc::ptr_eq(&point.counter, stream);
         if access != Access::Read {
-            uses.reads.clear();
-            match uses.write.as_mut().filter(here) {
+            self.reads.clear();
+            match self.write.as_mut().filter(here) {
                 Some(write) => write.value = value,
-                None => uses.write = Some(stream.at(value)),
+                None => self.write = Some(stream.at(value)),
             }
         } else {
-            uses.note_read(stream, value);
+            self.note_read(stream, value);
         }
     }
-}
 
-impl Uses {
     /// Thousands of streams may read one buffer, so no read looks at all the others.
     fn note_read(&mut self, stream: &Arc<Counter>, value: u64) {
         let reads = &mut self.reads;

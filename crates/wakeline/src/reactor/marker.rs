@@ -45,21 +45,22 @@ impl Marker {
         Self { anywhere, ..Self::default() }
     }
 
-    /// Whether the operation with this value, which has just been queued, is to be marked.
+    /// The value to record after, if a mark is due within the operation that has just got the values
+    /// from `first` to `last`. A replay gets one mark at most, as each cuts its native form in two.
     #[inline]
-    pub fn is_due(&self, value: u64) -> bool {
-        let mut marked = false;
+    pub fn due_within(&self, first: u64, last: u64) -> Option<u64> {
+        let mut marked = None;
         for (due, placed) in self.due.iter().zip(&self.placed) {
             let at = due.load(Relaxed);
-            if at == 0 || value < at {
+            if at == 0 || last < at {
                 continue;
             }
             // A caller that queues steps ahead was past the place before it was known.
-            let next = at + (value - at).next_multiple_of(self.period.load(Relaxed).max(1));
-            due.store(if next == value { 0 } else { next }, Relaxed);
-            if next == value {
-                placed.store(value, Relaxed);
-                marked = true;
+            let period = self.period.load(Relaxed).max(1);
+            let next = at + first.saturating_sub(at).next_multiple_of(period);
+            due.store(if next <= last { 0 } else { next }, Relaxed);
+            if next <= last && *marked.get_or_insert(next) == next {
+                placed.store(next, Relaxed);
             }
         }
         marked

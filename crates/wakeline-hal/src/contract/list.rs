@@ -1,0 +1,152 @@
+//! The command list, which is the one unit of submission, and lists that a back end keeps.
+
+use std::any::Any;
+
+use crate::{Argument, Command, Error, Region, Result};
+
+/// Commands to queue in order. One call of a user's is a list of one, a backlog drains as a list,
+/// and a graph is a list that is submitted again and again.
+///
+/// It is never empty. A [`Command::Foreign`] is alone in its list.
+pub struct List<'a> {
+    /// The value of the first command. Each command but a [record](Command::Record) takes the next
+    /// one, and a record is of the value before it. Values rise from one list to the next, with gaps.
+    pub first: u64,
+    /// Borrowed only for the call: a back end copies what it needs of them.
+    pub commands: &'a mut [Command],
+    /// The back end's own form of these commands, if its [`Keeper`] has made one. It may be queued
+    /// in their place, once its holes have been given what the commands have in them now.
+    pub kept: Option<&'a dyn Kept>,
+}
+
+/// How much of a [`List`] a queue has taken.
+#[must_use]
+pub struct Taken {
+    /// The commands that are queued, from the first. Unless that one is refused, it is at least 1.
+    pub count: usize,
+    /// Why the next one was not taken. With none, the queue [is full](crate::Queue::is_full), and
+    /// the runtime offers the rest again later.
+    pub refusal: Option<Error>,
+}
+
+impl<'a> List<'a> {
+    /// A list of one command, which is the work of `value` or else its record.
+    #[inline]
+    pub fn of(value: u64, command: &'a mut Command) -> Self {
+        let first = value + u64::from(matches!(command, Command::Record));
+        Self { first, commands: std::slice::from_mut(command), kept: None }
+    }
+
+    /// Gives `queue` each command with its value, until it refuses one or the queue `is_full`.
+    #[inline]
+    pub fn each(
+        self,
+        is_full: impl Fn() -> bool,
+        mut queue: impl FnMut(u64, &mut Command) -> Result<()>,
+    ) -> Taken {
+        let mut value = self.first - 1;
+        for (count, command) in self.commands.iter_mut().enumerate() {
+            if !matches!(command, Command::Record) {
+                if count > 0 && is_full() {
+                    return Taken { count, refusal: None };
+                }
+                value += 1;
+            }
+            if let Err(error) = queue(value, command) {
+                return Taken { count, refusal: Some(error) };
+            }
+        }
+        Taken { count: self.commands.len(), refusal: None }
+    }
+
+    /// The outcome of queueing all the commands in one piece.
+    pub fn all_or_none(&self, queued: Result<()>) -> Taken {
+        Taken { count: if queued.is_ok() { self.commands.len() } else { 0 }, refusal: queued.err() }
+    }
+
+    /// The value of the last command of a list that has no record.
+    pub fn last(&self) -> u64 {
+        self.first + self.commands.len() as u64 - 1
+    }
+}
+
+/// Makes a back end's own form of a list, which costs less to queue again than the commands do.
+pub trait Keeper: Send + Sync {
+    /// The form of `commands`, or `None` if it has none for these. May block, but never on the device.
+    ///
+    /// The commands are launches, fills, repeats and copies within the device. Only their `holes`,
+    /// which are in the order of the commands, differ from one submission to the next. What the
+    /// holes have now is a valid example. The memory in a hole may be freed once its submission has
+    /// finished, and other memory may then get the same handle, so do not keep its [`Region`].
+    ///
+    /// The result is submitted to one queue only, but again while earlier submissions are still
+    /// to run. It is dropped after the last has finished. Its other memory and its kernels stay
+    /// alive until then, but may be released just before it is dropped.
+    fn keep(&self, commands: &[Command], holes: &[Hole]) -> Result<Option<Box<dyn Kept>>>;
+}
+
+/// What a [`Keeper`] makes.
+pub trait Kept: Any + Send + Sync {}
+
+impl dyn Kept {
+    /// It, as the back end that made it knows it.
+    pub fn native<K: Any>(&self) -> &K {
+        (self as &dyn Any).downcast_ref().expect("a stream takes only its own device's lists")
+    }
+}
+
+/// A part of one command of a kept list, which each submission gives anew.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hole {
+    /// The command's place in the list.
+    pub command: usize,
+    /// Which part.
+    pub part: Part,
+}
+
+/// A part of a command. A region in a hole keeps its length, and its offset changes only by
+/// multiples of [`SLICE_ALIGN`](crate::SLICE_ALIGN).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    /// The region that a copy reads.
+    From,
+    /// The region that a copy or a fill writes.
+    To,
+    /// A launch's scalar or buffer, by its place among the arguments. It keeps its type.
+    Argument(usize),
+    /// A launch's blocks, its block and its shared memory.
+    Grid,
+}
+
+impl Command {
+    /// The arguments of a launch or of foreign work. Other commands have none.
+    #[inline]
+    pub fn args_mut(&mut self) -> &mut [Argument] {
+        match self {
+            Self::Launch(launch) => &mut launch.args,
+            Self::Foreign { args, .. } => args,
+            _ => &mut [],
+        }
+    }
+
+    /// The region that is this `part` of the command, if it is one.
+    #[inline]
+    pub fn region_mut(&mut self, part: Part) -> Option<&mut Region> {
+        match (self, part) {
+            (
+                Self::Write { from, to }
+                | Self::Read { from, to }
+                | Self::Copy { from, to }
+                | Self::Repeat { from, to }
+                | Self::Copy2d { from, to, .. },
+                Part::From | Part::To,
+            ) => Some(if part == Part::From { from } else { to }),
+            (Self::Fill { to, .. }, Part::To) => Some(to),
+            (command, Part::Argument(index)) => match command.args_mut().get_mut(index)? {
+                Argument::Buffer { region, .. } => region.as_mut(),
+                Argument::Scalar { .. } => None,
+            },
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Commands as a stream's thread runs them, alone and in kept lists.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use wakeline_core::Time;
+
+use super::Cores;
+use super::launch::{CpuLaunch, first_block};
+use super::memory::{copy, fill};
+use crate::contract::{Bytes, CpuArg};
+use crate::support::now;
+use crate::support::sync::Mutex;
+use crate::{Command, CpuBlock, Foreign, Hole, Kept, Part, Raw, RawStream, Result, Stamp};
+
+/// One command. It has only the addresses of its memory, which the runtime keeps alive.
+pub(super) enum CpuTask {
+    Nothing,
+    Copy { from: (Bytes, usize), to: (Bytes, usize), width: usize, rows: usize },
+    Fill(Bytes, Arc<[u8]>),
+    Launch(Box<CpuLaunch>),
+    Stamp(Stamp),
+    Foreign(Box<Raw>, Foreign),
+}
+
+impl CpuTask {
+    /// The closure of foreign work is left to [`taking`](Self::taking).
+    fn new(command: &Command) -> Self {
+        match *command {
+            Command::Write { ref from, ref to }
+            | Command::Read { ref from, ref to }
+            | Command::Copy { ref from, ref to } => {
+                Self::Copy { from: (from.into(), 0), to: (to.into(), 0), width: to.bytes, rows: 1 }
+            }
+            Command::Copy2d { ref from, from_pitch, ref to, to_pitch, width, rows } => Self::Copy {
+                from: (from.into(), from_pitch),
+                to: (to.into(), to_pitch),
+                width,
+                rows,
+            },
+            Command::Fill { ref to, ref pattern } => Self::Fill(to.into(), pattern.clone()),
+            Command::Repeat { .. } => unreachable!("this back end takes every fill"),
+            Command::Launch(ref launch) => Self::Launch(Box::new(CpuLaunch::new(launch))),
+            Command::Stamp(ref stamp) => Self::Stamp(stamp.clone()),
+            Command::Foreign { .. } | Command::Record => Self::Nothing,
+        }
+    }
+
+    pub fn taking(command: &mut Command) -> Self {
+        let Command::Foreign { args, closure, .. } = command else { return Self::new(command) };
+        let raw = Raw::new(RawStream::Cpu, args, |at| at.host().wrapping_sub(at.offset).cast());
+        closure.take().map_or(Self::Nothing, |closure| Self::Foreign(Box::new(raw), closure))
+    }
+
+    /// # Safety
+    /// The terms of [`Queue::submit`](crate::Queue::submit) hold for its command.
+    pub unsafe fn run(&self, cores: &Arc<Cores>) -> Result<()> {
+        match self {
+            Self::Nothing => {}
+            // SAFETY: by this function's terms.
+            Self::Copy { from, to, width, rows } => unsafe { copy(*from, *to, *width, *rows) },
+            // SAFETY: as above.
+            Self::Fill(to, pattern) => unsafe { fill(*to, pattern) },
+            Self::Launch(launch) => return launch.run(cores),
+            Self::Stamp(stamp) => {
+                stamp.set(now() - Time::ZERO);
+                stamp.relate(Time::ZERO, Duration::ZERO);
+            }
+            Self::Foreign(raw, closure) => return closure(raw),
+        }
+        Ok(())
+    }
+}
+
+/// A list whose tasks were made once. A submission copies only what is in its holes.
+pub(super) struct KeptTasks {
+    /// Only the stream's thread uses them.
+    tasks: Arc<Mutex<Vec<CpuTask>>>,
+    holes: Vec<Hole>,
+}
+
+impl Kept for KeptTasks {}
+
+/// One submission of a kept list.
+pub(super) struct Rerun {
+    tasks: Arc<Mutex<Vec<CpuTask>>>,
+    /// Each with the place of its task.
+    changes: Vec<(usize, Change)>,
+}
+
+enum Change {
+    Argument(usize, CpuArg),
+    Grid(Box<CpuBlock>),
+    Task(CpuTask),
+}
+
+impl KeptTasks {
+    pub fn new(commands: &[Command], holes: &[Hole]) -> Self {
+        let tasks = Arc::new(Mutex::new(commands.iter().map(CpuTask::new).collect()));
+        Self { tasks, holes: holes.to_vec() }
+    }
+
+    pub fn rerun(&self, commands: &[Command]) -> Rerun {
+        let change = |hole: &Hole| match (&commands[hole.command], hole.part) {
+            (Command::Launch(launch), Part::Argument(index)) => {
+                Change::Argument(index, (&launch.args[index]).into())
+            }
+            (Command::Launch(launch), _) => Change::Grid(Box::new(first_block(launch))),
+            (command, _) => Change::Task(CpuTask::new(command)),
+        };
+        let changes = self.holes.iter().map(|hole| (hole.command, change(hole))).collect();
+        Rerun { tasks: self.tasks.clone(), changes }
+    }
+}
+
+impl Rerun {
+    /// Puts this submission's values into the tasks, and lends those to `run`.
+    pub fn with_tasks(&mut self, run: impl FnOnce(&[CpuTask])) {
+        let mut tasks = self.tasks.lock();
+        for (place, change) in self.changes.drain(..) {
+            match (&mut tasks[place], change) {
+                (CpuTask::Launch(launch), Change::Argument(index, arg)) => {
+                    launch.args.0[index] = arg
+                }
+                (CpuTask::Launch(launch), Change::Grid(first)) => launch.first = *first,
+                (task, Change::Task(new)) => *task = new,
+                _ => unreachable!("only a launch has arguments and a grid"),
+            }
+        }
+        run(&tasks);
+    }
+}

@@ -1,0 +1,223 @@
+//! A graph while it is being built: calls are validated as a stream's are, and then kept.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::sync::Arc;
+
+use wakeline_core::Signature;
+use wakeline_hal::support::unique_id;
+use wakeline_hal::{Command, Error, Foreign, Hole, Parameter, Part, Region, Result, Type};
+
+use super::calls::{self, KernelOn, Sink};
+use super::graph::{GraphState, Input, SlotUse};
+use super::grid::Geometry;
+use super::op::load;
+use super::placeholder::StandsFor;
+use super::replay::{Filler, Template};
+use super::tracking::{Named, Use};
+use super::{Access, Allocation, Arguments, DeviceRef, ForGraph, Grid, Placeholder, Span};
+use crate::reactor::Point;
+
+/// The most commands in a graph.
+const MOST_COMMANDS: usize = 1 << 20;
+
+pub(crate) struct Draft {
+    id: u64,
+    device: DeviceRef,
+    template: Template,
+    inputs: Vec<Input>,
+    /// By address, with what all the commands together do to each.
+    named: BTreeMap<usize, (Named, Access)>,
+    /// When the host memory of the fills' seeds is there.
+    seeds: Vec<Point>,
+    /// Why a placeholder could not be made. The calls that make them cannot fail themselves.
+    mistake: Option<Error>,
+}
+
+impl Draft {
+    pub fn new(device: &DeviceRef) -> Self {
+        let (template, inputs, named, seeds) = Default::default();
+        Self {
+            id: unique_id(),
+            device: device.clone(),
+            template,
+            inputs,
+            named,
+            seeds,
+            mistake: None,
+        }
+    }
+
+    fn input(&mut self, input: Input) -> Placeholder {
+        self.inputs.push(input);
+        Placeholder { graph: self.id, stands_for: StandsFor::Input(self.inputs.len() - 1) }
+    }
+
+    pub fn param(&mut self, of: Type) -> Placeholder {
+        self.input(Input::Scalar(of))
+    }
+
+    pub fn grid(&mut self) -> Grid {
+        Grid::standing_for(self.input(Input::Grid))
+    }
+
+    /// The size of a placeholder, which is 0 if no buffer of the device could have it.
+    fn size(&mut self, bytes: Result<usize>) -> usize {
+        let bytes = bytes.and_then(|bytes| self.device.memory.check_size(bytes).map(|()| bytes));
+        bytes.map_err(|error| self.mistake.get_or_insert(error)).unwrap_or(0)
+    }
+
+    pub fn slot(&mut self, element: Type, bytes: Result<usize>) -> Arc<Allocation> {
+        let bytes = self.size(bytes);
+        let slot = self.input(Input::Slot { element, bytes, used: None });
+        Allocation::standing_for(slot, &self.device, bytes)
+    }
+
+    pub fn scratch(&mut self, bytes: Result<usize>) -> Arc<Allocation> {
+        let (bytes, number) = (self.size(bytes), self.template.scratch.len());
+        self.template.scratch.push(bytes);
+        let scratch = Placeholder { graph: self.id, stands_for: StandsFor::Scratch(number) };
+        Allocation::standing_for(scratch, &self.device, bytes)
+    }
+
+    fn check(&self) -> Result<()> {
+        self.device.usable()?;
+        self.mistake.as_ref().map_or(Ok(()), |why| Err(why.then("a placeholder could not be made")))
+    }
+
+    pub fn launch(&mut self, kernel: KernelOn<'_>, grid: Grid, args: Arguments<'_>) -> Result<()> {
+        let (info, varies) = (&kernel.0.info, grid.placeholder()?);
+        calls::check_launch(self, kernel, &args)?;
+        let geometry = match varies {
+            Some(grid) => {
+                self.check_placeholder(grid, format_args!("the grid of kernel {:?}", info.name))?;
+                Some(Geometry::default())
+            }
+            None => grid.resolve(info)?,
+        };
+        let Some(geometry) = geometry else { return self.check() };
+        let command = self.add(calls::launch_over(geometry, kernel.0, args.values), &args.uses)?;
+        self.add_params(command, &args.for_graph);
+        if let Some(Placeholder { stands_for: StandsFor::Input(input), .. }) = varies {
+            let filler = Filler::Grid(self.template.grids.len());
+            self.template.grids.push((command, input));
+            self.template.holes.push((Hole { command, part: Part::Grid }, filler));
+        }
+        for (param, (span, _)) in info.params.iter().flatten().zip(&args.uses) {
+            let writes_words = matches!(param, Parameter::Binding { written: true, .. });
+            if let Some(Some(used)) = self.slot_of(span) {
+                used.overruns |= writes_words && !span.bytes.is_multiple_of(4);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn enqueue(
+        &mut self,
+        args: Arguments<'_>,
+        closure: Foreign,
+        site: Signature,
+    ) -> Result<()> {
+        args.check_usable(self, "enqueue")?;
+        let foreign = Command::Foreign { args: args.values.into_vec(), closure: None, site };
+        let command = self.add(foreign, &args.uses)?;
+        self.add_params(command, &args.for_graph);
+        self.template.closures.push((command, closure));
+        Ok(())
+    }
+
+    fn add_params(&mut self, command: usize, params: &[(usize, ForGraph)]) {
+        for (index, param) in params {
+            if let ForGraph::Param(Placeholder { stands_for: StandsFor::Input(input), .. }) = param
+            {
+                let hole = Hole { command, part: Part::Argument(*index) };
+                self.template.holes.push((hole, Filler::Scalar(*input)));
+            }
+        }
+    }
+
+    /// How the slot that `span` is a part of has been used so far, if it is a part of one.
+    fn slot_of(&mut self, span: &Span<'_>) -> Option<&mut Option<SlotUse>> {
+        let StandsFor::Input(input) = span.allocation.placeholder?.stands_for else { return None };
+        if let Input::Slot { used, .. } = &mut self.inputs[input] { Some(used) } else { None }
+    }
+
+    /// Keeps `command`, with a hole for each region of a placeholder. Gives its place.
+    fn add(&mut self, mut command: Command, uses: &[Use<'_>]) -> Result<usize> {
+        self.check()?;
+        let place = self.template.commands.len();
+        if place == MOST_COMMANDS {
+            return Err(Error::invalid(format_args!(
+                "a graph has at most {MOST_COMMANDS} operations"
+            )));
+        }
+        for (span, access) in uses.iter().filter(|(span, _)| span.bytes > 0) {
+            if let Some(used) = self.slot_of(span) {
+                let used = used.get_or_insert(SlotUse { access: *access, overruns: false });
+                used.access = used.access.then(*access);
+            } else if span.allocation.placeholder.is_none() {
+                let named = self.named.entry(Arc::as_ptr(span.allocation).addr());
+                let (_, so_far) = named.or_insert_with(|| (Named::new(span.allocation), *access));
+                *so_far = so_far.then(*access);
+            }
+        }
+        let args = (0..command.args_mut().len()).map(Part::Argument);
+        for part in [Part::From, Part::To].into_iter().chain(args) {
+            let Some(Region { block, offset, .. }) = command.region_mut(part) else { continue };
+            let hole = Hole { command: place, part };
+            match (&**block as &dyn Any).downcast_ref().map(|it: &Placeholder| it.stands_for) {
+                Some(StandsFor::Input(input)) => {
+                    let filler = Filler::Slot { input, offset: *offset, vacant: block.clone() };
+                    self.template.holes.push((hole, filler));
+                }
+                Some(StandsFor::Scratch(number)) => self.template.scratch_uses.push((hole, number)),
+                None => {}
+            }
+        }
+        self.template.loads.push(load(&command));
+        self.template.commands.push(command);
+        Ok(place)
+    }
+
+    /// The graph, and the points from which it may be replayed.
+    pub fn finish(mut self) -> Result<(GraphState, Vec<Point>)> {
+        self.check()?;
+        self.device.graph_form.check(&self.device)?;
+        let named = Vec::from_iter(self.named.into_values());
+        self.template.named = named.iter().filter_map(|(named, _)| named.0.block.clone()).collect();
+        Ok((GraphState::new(self.id, self.device, self.template, self.inputs, named), self.seeds))
+    }
+}
+
+impl Sink for Draft {
+    const NAME: &'static str = "graph";
+
+    fn device(&self) -> &DeviceRef {
+        &self.device
+    }
+
+    fn check_placeholder(&self, placeholder: Placeholder, what: impl Display) -> Result<()> {
+        if placeholder.graph != self.id {
+            return Err(Error::invalid(format_args!("{what} is a placeholder of another graph")));
+        }
+        self.check()
+    }
+
+    fn accept(&mut self, command: Option<Command>, uses: &[Use<'_>]) -> Result<()> {
+        match command {
+            Some(command) => self.add(command, uses).map(drop),
+            None => self.check(),
+        }
+    }
+
+    fn accept_seed(&mut self, seed: &[u8], span: Span<'_>) -> Result<()> {
+        let Some(to) = span.region() else { return self.check() };
+        let staged = self.device.usable()?.staging.stage(seed);
+        let (block, ready) = staged.inspect_err(|error| self.device.note(error))?;
+        let from = Region { block, offset: 0, bytes: seed.len() };
+        self.add(Command::Repeat { from, to }, &[(span, span.replaced())])?;
+        self.seeds.extend(ready);
+        Ok(())
+    }
+}

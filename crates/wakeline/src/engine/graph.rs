@@ -1,0 +1,273 @@
+//! A graph that has been built: checks what each replay is given, and queues it as one operation.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::{Arc, Weak};
+
+use smallvec::SmallVec;
+use wakeline_hal::support::sync::Mutex;
+use wakeline_hal::{Argument, Command, Error, ErrorKind, Result, SLICE_ALIGN, Type};
+
+use super::backlog::Cost;
+use super::calls::Sink;
+use super::op::{Action, Op, load_over};
+use super::replay::{Replay, StreamCopy, Template};
+use super::tracking::Named;
+use super::{
+    Access, Allocation, Arguments, DeviceRef, DeviceState, ForGraph, Placeholder, Span,
+    StreamState, release_after,
+};
+
+/// How a device replays graphs. Every form gives the same results.
+///
+/// ```
+/// use wakeline::{Device, GraphForm};
+///
+/// let device = Device::builder("cpu").graph_form(GraphForm::Reference).open()?;
+/// # Ok::<(), wakeline::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum GraphForm {
+    /// The native form where the back end has one and the driver makes it, and else the reference form.
+    #[default]
+    Auto,
+    /// The back end's own, such as a CUDA graph. A build fails if the back end has none, and a replay
+    /// fails if the driver refuses to make it.
+    Native,
+    /// The graph's operations go to the driver one by one, as a stream's own calls do.
+    Reference,
+}
+
+impl GraphForm {
+    pub(super) fn check(self, device: &DeviceState) -> Result<()> {
+        if self != Self::Native || device.backend.keeper().is_some() {
+            return Ok(());
+        }
+        let why = format_args!("native graphs were asked for, but {} has none", device.info);
+        Err(Error::new(ErrorKind::Unsupported, why))
+    }
+}
+
+/// What a replay has to be given at one place among its arguments.
+pub(super) enum Input {
+    Scalar(Type),
+    Slot { element: Type, bytes: usize, used: Option<SlotUse> },
+    Grid,
+}
+
+/// What all of a graph's commands together do to a slot.
+pub(super) struct SlotUse {
+    pub access: Access,
+    /// Whether a kernel that writes whole words is given an end of it that is within a word.
+    pub overruns: bool,
+}
+
+pub(crate) struct GraphState {
+    id: u64,
+    template: Arc<Template>,
+    inputs: Vec<Input>,
+    /// In the order of their addresses.
+    named: Vec<(Named, Access)>,
+    /// The streams that have a copy of it, which has to go when it does.
+    streams: Mutex<Vec<Weak<StreamState>>>,
+    pub device: DeviceRef,
+}
+
+impl GraphState {
+    pub(super) fn new(
+        id: u64,
+        device: DeviceRef,
+        template: Template,
+        inputs: Vec<Input>,
+        named: Vec<(Named, Access)>,
+    ) -> Self {
+        Self { id, template: Arc::new(template), inputs, named, streams: Mutex::default(), device }
+    }
+
+    /// How many commands it has.
+    pub fn len(&self) -> usize {
+        self.template.commands.len()
+    }
+
+    /// Queues one replay on `stream`. `Err` queues nothing.
+    pub fn replay(&self, mut stream: &Arc<StreamState>, mut args: Arguments<'_>) -> Result<()> {
+        stream.check()?;
+        stream.device.check_owns(&self.device, "this is a graph", "stream")?;
+        let uses = self.check_arguments(stream, &args)?;
+        if self.len() == 0 {
+            return stream.accept(None, &[]);
+        }
+        let (mut loads, mut grids) = (Cow::from(&self.template.loads), Vec::new());
+        for (command, input) in &self.template.grids {
+            let given = args.for_graph.iter().find(|(place, _)| place == input);
+            let (Command::Launch(launch), Some((_, ForGraph::Grid(grid)))) =
+                (&self.template.commands[*command], given)
+            else {
+                unreachable!("only a launch has a grid, and the arguments have been checked");
+            };
+            let geometry = grid.resolve(&launch.kernel.info)?;
+            loads.to_mut()[*command] = load_over(launch, geometry.unwrap_or_default());
+            grids.push(geometry);
+        }
+        for (input, value) in self.inputs.iter().zip(&mut args.values) {
+            // The replay does not wait for a buffer that it never uses, whose memory may not be there yet.
+            if let (Input::Slot { used: None, .. }, Argument::Buffer { region, .. }) =
+                (input, value)
+            {
+                *region = None;
+            }
+        }
+        let copy = self.copy_for(stream)?;
+        let needs = copy.scratch_needs();
+        let replay = Replay::new(copy, args.values, grids);
+        let (op, cost) = (
+            Op { needs, action: Action::Replay(Box::new(replay)) },
+            Cost { bytes: 0, loads: &loads, exempt: false },
+        );
+        let last = stream.submit_at_once(op, &uses, cost)?;
+        stream.replayed().note(
+            self.id,
+            last + 1 - self.len() as u64..last,
+            stream.counter.retired(),
+        );
+        Ok(())
+    }
+
+    /// Gives every buffer of a replay once, in the order of their addresses.
+    fn check_arguments<'a, 'b: 'a>(
+        &'a self,
+        stream: &Arc<StreamState>,
+        args: &Arguments<'b>,
+    ) -> Result<SmallVec<[(&'a Allocation, Access); 8]>> {
+        let (wanted, given) = (self.inputs.len(), args.values.len());
+        if wanted != given {
+            let inputs = Vec::from_iter(self.inputs.iter().map(Input::to_string)).join(", ");
+            return Err(Error::invalid(format_args!(
+                "the graph takes {wanted} arguments ({inputs}), not {given}"
+            )));
+        }
+        let mut uses: SmallVec<_> =
+            self.named.iter().map(|(it, access)| (&*it.0, *access)).collect();
+        let mut spans = args.uses.iter().map(|(span, _)| span);
+        for (index, (input, value)) in self.inputs.iter().zip(&args.values).enumerate() {
+            let what = format_args!("argument {index} of the replay");
+            let refuse =
+                |why: fmt::Arguments<'_>| Err(Error::invalid(format_args!("{what} {why}")));
+            let for_graph = args.for_graph.iter().find(|(place, _)| *place == index);
+            match (input, value, for_graph.map(|(_, it)| it)) {
+                (_, _, Some(ForGraph::Param(_))) => return Err(Placeholder::misplaced(what)),
+                (Input::Grid, _, Some(ForGraph::Grid(grid))) => {
+                    if grid.placeholder().is_ok_and(|it| it.is_none()) {
+                        continue;
+                    }
+                    return Err(Placeholder::misplaced(what));
+                }
+                (_, _, Some(ForGraph::Grid(_))) => {
+                    return refuse(format_args!("must be {input}, not a grid"));
+                }
+                (Input::Scalar(wanted), Argument::Scalar { of, .. }, None) if wanted == of => {}
+                (_, Argument::Scalar { of, .. }, None) => {
+                    return refuse(format_args!("must be {input}, not a scalar {of:?}"));
+                }
+                (_, Argument::Buffer { element: of, written, .. }, None) => {
+                    let span = spans.next().expect("each buffer has a span");
+                    stream.check_buffer(span, what)?;
+                    let used = match input {
+                        Input::Slot { element, bytes, used }
+                            if element == of && *bytes == span.bytes =>
+                        {
+                            used
+                        }
+                        _ => {
+                            let given = Input::Slot { element: *of, bytes: span.bytes, used: None };
+                            return refuse(format_args!("must be {input}, not {given}"));
+                        }
+                    };
+                    if let Some(used) = used
+                        && let Err(why) = add_slot(&mut uses, span, *written, used)
+                    {
+                        return refuse(format_args!("{why}"));
+                    }
+                }
+            }
+        }
+        Ok(uses)
+    }
+
+    /// The stream's own copy, which the first replay there makes.
+    fn copy_for(&self, stream: &Arc<StreamState>) -> Result<Arc<StreamCopy>> {
+        if let Some(copy) = stream.replayed().copy_of(self.id) {
+            return Ok(copy);
+        }
+        // With no lock held, as it allocates the scratch. Of two that race, the first to be added stays.
+        let made = Arc::new(StreamCopy::new(&self.template, &self.device)?);
+        let copy = stream.replayed().add(self.id, &made);
+        let mut streams = self.streams.lock();
+        if streams.len() == streams.capacity() {
+            streams.retain(|stream| stream.strong_count() > 0);
+            // The next pruning is then as many streams away as it will look at.
+            let left = streams.len();
+            streams.reserve(left);
+        }
+        streams.push(Arc::downgrade(stream));
+        Ok(copy)
+    }
+}
+
+/// Adds the buffer that a slot is given to `uses`, or says why the slot cannot have it.
+fn add_slot<'a>(
+    uses: &mut SmallVec<[(&'a Allocation, Access); 8]>,
+    span: &Span<'a>,
+    writable: bool,
+    used: &SlotUse,
+) -> Result<(), String> {
+    let Span { allocation, offset, bytes } = *span;
+    if used.access != Access::Read && !writable {
+        return Err("is written by the graph, so it must be passed as &mut".into());
+    }
+    if !offset.is_multiple_of(SLICE_ALIGN) {
+        return Err(format!("is a slice at byte {offset}, which is no multiple of {SLICE_ALIGN}"));
+    }
+    if used.overruns && offset + bytes < allocation.bytes {
+        return Err(format!(
+            "is a slice of {bytes} bytes, and a kernel of the graph writes whole words: end it at \
+             the end of its buffer"
+        ));
+    }
+    let access = if used.access == Access::Overwrite { span.replaced() } else { used.access };
+    match uses.binary_search_by_key(&Arc::as_ptr(allocation), |(it, _)| std::ptr::from_ref(*it)) {
+        Err(place) => uses.insert(place, (allocation, access)),
+        Ok(place) if uses[place].1 == Access::Read && access == Access::Read => {}
+        Ok(_) => {
+            return Err(
+                "is a buffer that the graph names or another slot has, and one of the two uses \
+                        writes it"
+                    .into(),
+            );
+        }
+    }
+    Ok(())
+}
+
+impl Drop for GraphState {
+    fn drop(&mut self) {
+        let streams = std::mem::take(&mut *self.streams.lock());
+        for stream in streams.iter().filter_map(Weak::upgrade) {
+            let removed = stream.replayed().remove(self.id);
+            removed.inspect(|(_, last)| release_after(&stream.counter.at(*last)));
+        }
+    }
+}
+
+impl fmt::Display for Input {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Scalar(of) => write!(f, "a scalar {of:?}"),
+            Self::Slot { element, bytes, .. } => {
+                write!(f, "a buffer of {} {element:?}", bytes / element.size())
+            }
+            Self::Grid => f.write_str("a grid"),
+        }
+    }
+}
