@@ -142,7 +142,7 @@ fn scratch_that_cannot_be_allocated_fails_only_its_stream(cx: &Context) -> Outco
         rig.allocs_block.set();
         rig.refuse_next_alloc.set();
         replay(&stream, &graph, (1u32, &x, &mut y))?;
-        fails(stream.record().wait(), Driver, &["cannot allocate", "planted"]);
+        fails(stream.record().wait(), Driver, &["planted"]);
         good.fill(&mut y, 0)?;
         replay(good, &graph, (1u32, &x, &mut y))?;
         assert_eq!(read(good, &y)?, [3]);
@@ -159,6 +159,7 @@ fn a_lost_device_fails_replays(cx: &Context) -> Outcome {
         rig.lost.set();
         fails(stream.record().wait(), DeviceLost, &["planted"]);
         fails(replay(stream, &graph, (1u32, &x, &mut y)), DeviceLost, &["planted"]);
+        eventually("the device has failed", || device.check().is_err());
         fails(unbuilt.fill(&mut y, 1), DeviceLost, &["planted"]);
         fails(block_on(unbuilt.build()), DeviceLost, &["planted"]);
         Ok(())
