@@ -11,6 +11,7 @@ mod kernels;
 mod lab;
 mod late;
 mod plot;
+mod replay;
 mod report;
 mod session;
 mod submission;

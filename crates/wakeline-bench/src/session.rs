@@ -16,7 +16,7 @@ use crate::waiters::{
     AUTO, AUTO_ON_TOKIO, BLOCK, CALLBACK, SPIN, WGPU, Waiter, Way, errand_thread,
 };
 use crate::workload::Workload;
-use crate::{Options, Peer, Shaders, adverse, driver, extras, plot, submission, targets};
+use crate::{Options, Peer, Shaders, adverse, driver, extras, plot, replay, submission, targets};
 
 pub const STOLEN: &str = "steady 2 ms, 2 to 5 % stolen";
 
@@ -277,6 +277,7 @@ pub fn measure(options: &Options, peers: &[Peer]) -> Result<Report> {
     let mut cases = cases(runtime, waiters);
     cases.extend(adverse::cases(runtime, waiters, pinning.as_ref(), cores)?);
     cases.extend(submission::cases(runtime, waiters)?);
+    cases.extend(replay::cases(waiters)?);
     cases.extend(extras::cases(runtime, waiters, pinning.as_ref())?);
     let fold =
         |text: &str| text.to_lowercase().replace('µ', "u").split_whitespace().collect::<String>();

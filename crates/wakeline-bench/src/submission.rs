@@ -22,7 +22,7 @@ pub const BARE: &str = "raw calls";
 pub const HOP: &str = "a thread round trip each";
 
 /// As many launches as any driver's queue can take.
-const BURST: usize = 400;
+pub const BURST: usize = 400;
 
 /// None where there is no driver below wakeline.
 pub fn cases<'a>(runtime: &'a Runtime, waiters: &'a [Arc<Waiter>]) -> Result<Vec<Case<'a>>> {
@@ -57,7 +57,7 @@ pub fn cases<'a>(runtime: &'a Runtime, waiters: &'a [Arc<Waiter>]) -> Result<Vec
     ])
 }
 
-fn bare(driver: &dyn Driver) -> Result<()> {
+pub fn bare(driver: &dyn Driver) -> Result<()> {
     driver.launch_bare(empty(0)).context("there is no driver")?
 }
 
@@ -80,7 +80,7 @@ fn batched(lab: &Lab) -> Result<()> {
 
 /// Times bursts on a held stream, so that no wake-up of the device is counted. Reading the results,
 /// and so releasing the launches, is not timed.
-fn bursts(lab: &Lab, burst: impl Fn() -> Result<()>) -> Result<Slice> {
+pub fn bursts(lab: &Lab, burst: impl Fn() -> Result<()>) -> Result<Slice> {
     let mut total = Slice::default();
     for _ in 0..20 {
         let release = hold(lab)?;

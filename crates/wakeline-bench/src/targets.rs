@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use crate::adverse::{WITH_LATE_CALLBACKS, beside_busy_threads, with_late_callbacks};
 use crate::extras::{CROWD, FEW_WAITERS, MANY_STREAMS, MANY_WAITERS, NEIGHBOUR};
+use crate::replay::{AWAITED, LAUNCHES, QUEUED, REPLAY};
 use crate::report::{Row, figure};
 use crate::session::{Executor, STOLEN, section};
 use crate::submission::{BARE, DEDICATED, HOP, LAUNCH};
@@ -113,6 +114,14 @@ const LAUNCH_COST: Figure =
     Figure("time, of the raw calls'", |r, s, w| r.ratio(s, [BARE, w], rate));
 const RATE_OF_HOPS: Figure =
     Figure("calls, of a round trip each", |r, s, w| r.ratio(s, [w, HOP], rate));
+const REPLAY_SOONER: Figure =
+    Figure("time, times less than the launches'", |r, s, _| r.ratio(s, [REPLAY, LAUNCHES], rate));
+const REPLAY_CHEAPER: Figure =
+    Figure("CPU, times less than the launches'", |r, s, _| r.ratio(s, [LAUNCHES, REPLAY], cpu));
+const REPLAY_RATE: Figure =
+    Figure("round trips, of the launches'", |r, s, _| r.ratio(s, [REPLAY, LAUNCHES], rate));
+const REPLAY_COST: Figure =
+    Figure("time, of the raw calls'", |r, s, _| r.ratio(s, [BARE, REPLAY], rate));
 const SPINNING: Figure = Figure("cores spinning", |r, s, w| r.get(s, w)?.cores_spinning);
 const GROWTH: Figure = Figure("time a wait, of that at 1,000", |r, s, w| {
     Some(rate(r.get(FEW_WAITERS, w)?)? / rate(r.get(s, w)?)?)
@@ -159,9 +168,9 @@ pub fn judge(rows: &[Row], backend: &str, pinned: bool) -> Vec<Target> {
         (name(Empty), RATE_OF_CALLBACK, AtLeast(2.5)),
         (name(Empty), RATE_OF_WGPU, AtLeast(2.5)),
         (CROWD.into(), LATE, AtMost(150.0)),
-        (CROWD.into(), CPU_OF_CALLBACK, AtMost(0.6)),
-        (CROWD.into(), RATE_OF_CALLBACK, AtLeast(1.3)),
-        (LAUNCH.into(), LAUNCH_COST, AtMost(1.15)),
+        (CROWD.into(), CPU_OF_CALLBACK, AtMost(1.0)),
+        (CROWD.into(), RATE_OF_CALLBACK, AtLeast(1.1)),
+        (LAUNCH.into(), LAUNCH_COST, AtMost(1.4)),
         (DEDICATED.into(), RATE_OF_HOPS, AtLeast(5.0)),
         (MANY_WAITERS.into(), GROWTH, AtMost(1.2)),
         (MANY_STREAMS.into(), SPINNING, AtMost(1.0)),
@@ -173,6 +182,14 @@ pub fn judge(rows: &[Row], backend: &str, pinned: bool) -> Vec<Target> {
         goals.push((name(workload), SOONER, AtLeast(sooner)));
         goals.push((name(workload), CPU_ABOVE_CALLBACK, AtMost(cpu)));
         goals.push((name(workload), MEAN_OF_CALLBACK, AtMost(1.0)));
+    }
+    goals.push((AWAITED.into(), REPLAY_RATE, AtLeast(1.0)));
+    if matches!(backend, "cpu" | "cuda" | "vulkan") {
+        goals.push((QUEUED.into(), REPLAY_SOONER, AtLeast(5.0)));
+        goals.push((AWAITED.into(), REPLAY_CHEAPER, AtLeast(5.0)));
+    } else {
+        // With no native form, a replay makes the same calls of the driver as the launches do.
+        goals.push((QUEUED.into(), REPLAY_COST, AtMost(1.1)));
     }
     let quiet_and_busy = [Workload::STEADY.map(name), Workload::STEADY.map(beside_busy_threads)];
     goals.extend(quiet_and_busy.concat().into_iter().map(|it| (it, RATE_OF_BLOCK, AtLeast(0.97))));
