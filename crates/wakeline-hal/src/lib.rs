@@ -6,7 +6,7 @@ mod cpu;
 #[cfg(any(feature = "cuda", feature = "hip"))]
 pub mod cuda;
 pub mod extensions;
-#[cfg(all(feature = "metal", any(target_os = "macos", test)))]
+#[cfg(all(feature = "metal", any(target_os = "macos", feature = "metal-model")))]
 mod metal;
 #[cfg(feature = "opencl")]
 mod opencl;
@@ -17,5 +17,8 @@ mod vulkan;
 
 pub use common::burst;
 pub use contract::*;
+#[cfg(all(feature = "metal-model", not(target_os = "macos")))]
+#[doc(hidden)]
+pub use metal::native as metal_model;
 pub use registry::*;
 pub use support::error::{Error, ErrorKind, Result};

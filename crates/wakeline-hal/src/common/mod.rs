@@ -13,5 +13,8 @@ pub mod exit;
 )]
 pub mod fault;
 pub mod heap;
-#[cfg(any(feature = "vulkan", all(feature = "metal", any(target_os = "macos", test))))]
+#[cfg(any(
+    feature = "vulkan",
+    all(feature = "metal", any(target_os = "macos", feature = "metal-model"))
+))]
 pub mod wgsl;

@@ -4,8 +4,10 @@ use crate::{Error, ErrorKind};
 
 /// An `NSError`.
 #[derive(Clone, Debug)]
-pub(super) struct Failure {
+pub struct Failure {
+    /// Its `code`.
     pub code: i64,
+    /// Its `localizedDescription`.
     pub text: String,
 }
 

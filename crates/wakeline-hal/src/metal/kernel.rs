@@ -29,7 +29,8 @@ pub(super) struct Reflection {
 
 /// A parameter that the host has to set. Each kind has indices of its own.
 #[derive(Clone)]
-pub(super) enum Slot {
+#[allow(missing_docs, reason = "the variants say what their fields are")]
+pub enum Slot {
     /// A pointer or a reference to `bytes`, in the `device` or the `constant` address space.
     Buffer { index: usize, bytes: usize, writable: bool },
     /// A pointer in the `threadgroup` address space.

@@ -1,7 +1,7 @@
 //! Metal, on macOS 13 and later.
 //!
-//! Only `objc/` speaks Objective-C, and it decides nothing. The tests on other systems put a model
-//! of Metal in its place, under the rest of this back end and the whole runtime.
+//! Only `objc/` speaks Objective-C, and it decides nothing. On other systems the feature
+//! `metal-model` puts a model of Metal in its place, so that the rest can be tested there.
 #![cfg_attr(not(target_os = "macos"), allow(dead_code, reason = "tests open only the model"))]
 
 mod command;
@@ -10,8 +10,8 @@ mod kernel;
 mod ledger;
 mod memory;
 #[cfg_attr(target_os = "macos", path = "objc/mod.rs")]
-#[cfg_attr(not(target_os = "macos"), path = "tests/model.rs")]
-mod native;
+#[cfg_attr(not(target_os = "macos"), path = "model.rs")]
+pub mod native;
 mod queue;
 #[cfg(all(test, not(target_os = "macos")))]
 mod tests;

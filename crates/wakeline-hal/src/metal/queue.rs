@@ -20,9 +20,9 @@ use crate::{
 };
 
 /// The most commands in a command buffer. Metal's watchdog times the buffer as a whole.
-pub(super) const BATCH: usize = 32;
+pub const BATCH: usize = 32;
 /// The most unfinished command buffers of a queue that we made.
-pub(super) const MOST_BATCHES: usize = 512;
+pub const MOST_BATCHES: usize = 512;
 /// That queue's own limit, at which Metal blocks. The rest is for foreign work, and for buffers
 /// whose handlers have not returned.
 const CAPACITY: usize = 2 * MOST_BATCHES;

@@ -24,6 +24,8 @@ mod slice;
 mod source;
 mod stream;
 mod task;
+#[cfg(test)]
+mod tests;
 mod timeline;
 mod transfer;
 mod watch;

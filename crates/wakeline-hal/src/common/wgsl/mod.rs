@@ -3,7 +3,11 @@
 //! A kernel's interface is the bindings that its entry point uses. Buffers bind to group 0 in
 //! argument order, and the scalars are the members of one uniform struct at the next binding.
 #![cfg_attr(
-    not(all(feature = "vulkan", feature = "metal", any(target_os = "macos", test))),
+    not(all(
+        feature = "vulkan",
+        feature = "metal",
+        any(target_os = "macos", feature = "metal-model")
+    )),
     allow(dead_code, unused_imports, reason = "each back end uses a part")
 )]
 

@@ -1,7 +1,9 @@
+use std::sync::Arc;
+
 use naga::valid::Capabilities;
 
 use super::{Binding, Layout, Limit, Limits, Shader, compile};
-use crate::{Args, Device, ErrorKind, Result, Value};
+use crate::{Argument, Backing, ErrorKind, Memory, Number, Parameter, Region, Result, Type};
 
 const LIMITS: Limits = Limits {
     threads: Limit { name: "maxThreads", most: 256 },
@@ -52,47 +54,53 @@ fn each_entry_point_has_the_bindings_that_it_uses() -> Result<()> {
     Ok(())
 }
 
+/// The runtime's tests check arguments against this same list.
 #[test]
-fn scalars_are_packed_wherever_they_stand() -> Result<()> {
-    let (scale, stream) = (shaders(SCALE)?.remove(0), Device::open("cpu")?.stream()?);
-    let (x, mut y) = (stream.zeros::<u32>(2)?, stream.zeros::<f32>(0)?);
-    let tint = [1f32, 2., 3.];
-    let expected = [7, 0, 0, 0, 0x3f80_0000, 0x4000_0000, 0x4040_0000, 0x3f00_0000u32];
-    let check = |list: crate::ArgList<'_>| {
-        list.check_params(&scale.info).expect("the arguments fit");
-        let mut packed = [0u32; 8];
-        scale.layout.pack(&list.values, bytemuck::cast_slice_mut(&mut packed));
-        assert_eq!(packed, expected);
-        let sizes = Layout::regions(&list.values).map(|region| region.map(|region| region.bytes));
-        assert_eq!(Vec::from_iter(sizes), [Some(8), None]);
+fn the_parameters_are_the_buffers_and_then_the_scalars() -> Result<()> {
+    let buffer = |written, least| Parameter::Binding {
+        written,
+        least,
+        empty: least == 0,
+        most: 64,
+        limit: "maxRange",
     };
-    check((7u32, Value(tint), 0.5f32, &x, &mut y).into_list());
-    check((&x, 7u32, &mut y, Value(tint), 0.5f32).into_list());
-    check((&x, &mut y, Value(expected)).into_list());
+    let member = |size, number| Parameter::Member { size, number, whole: 32 };
+    let expected = [
+        buffer(false, 8),
+        buffer(true, 0),
+        member(4, Some(Number::Integer)),
+        member(12, None),
+        member(4, Some(Number::Float)),
+    ];
+    assert_eq!(shaders(SCALE)?.remove(0).info.params, Some(expected.into()));
     Ok(())
 }
 
 #[test]
-fn wrong_arguments_are_named() -> Result<()> {
-    let (scale, stream) = (shaders(SCALE)?.remove(0).info, Device::open("cpu")?.stream()?);
-    let (x, mut y) = (stream.zeros::<u32>(2)?, stream.zeros::<f32>(1)?);
-    let (short, mut long) = (stream.zeros::<u32>(1)?, stream.zeros::<u8>(65)?);
-    let tint = Value([0f32; 3]);
-    let refused = |list: crate::ArgList<'_>, words: &[&str]| {
-        fails(list.check_params(&scale), ErrorKind::InvalidInput, words);
+fn scalars_are_packed_wherever_they_stand() -> Result<()> {
+    struct Unallocated;
+    impl Backing for Unallocated {
+        fn memory(&self) -> Result<&dyn Memory> {
+            unreachable!("packing reads no memory")
+        }
+    }
+    fn scalar<T: bytemuck::Pod>(value: T) -> Argument {
+        Argument::Scalar { bytes: bytemuck::bytes_of(&value).into(), of: Type::of::<T>() }
+    }
+    let buffer = |region| Argument::Buffer { region, element: Type::of::<u32>(), written: true };
+    let x = || buffer(Some(Region { block: Arc::new(Unallocated), offset: 0, bytes: 8 }));
+    let (scale, y, tint) = (shaders(SCALE)?.remove(0), || buffer(None), [1f32, 2., 3.]);
+    let expected = [7, 0, 0, 0, 0x3f80_0000, 0x4000_0000, 0x4040_0000, 0x3f00_0000u32];
+    let check = |args: &[Argument]| {
+        let mut packed = [0u32; 8];
+        scale.layout.pack(args, bytemuck::cast_slice_mut(&mut packed));
+        assert_eq!(packed, expected);
+        let sizes = Layout::regions(args).map(|region| region.map(|region| region.bytes));
+        assert_eq!(Vec::from_iter(sizes), [Some(8), None]);
     };
-    refused((1u32, &x, &mut y).into_list(), &["takes 5 arguments, not 3"]);
-    refused((Value([0u32; 7]), &x, &mut y).into_list(), &["takes 5 arguments, not 3"]);
-    refused((1u32, tint, 1f32, &x, &y).into_list(), &["argument 4", "&mut"]);
-    refused((1u64, tint, 1f32, &x, &mut y).into_list(), &["argument 0", "4 bytes"]);
-    refused((1u32, tint, 1, &x, &mut y).into_list(), &["argument 2", "float", "i32"]);
-    refused((1f32, tint, 1f32, &x, &mut y).into_list(), &["argument 0", "integer", "f32"]);
-    refused((1u32, tint, 1f32, &x, 1u32).into_list(), &["argument 4", "must be a buffer"]);
-    refused((1u32, tint, &x, &mut y, &x).into_list(), &["argument 4", "must be a scalar"]);
-    refused((1u32, tint, 1f32, &short, &mut y).into_list(), &["argument 3", "at least 8"]);
-    refused((1u32, tint, 1f32, &long, &mut y).into_list(), &["65 bytes", "maxRange is 64"]);
-    refused((1u32, tint, 1f32, &x, long.slice_mut(..7)?).into_list(), &["argument 4", "word"]);
-    (1u32, tint, 1f32, long.slice(..9)?, &mut y).into_list().check_params(&scale)?;
+    check(&[scalar(7u32), scalar(tint), scalar(0.5f32), x(), y()]);
+    check(&[x(), scalar(7u32), y(), scalar(tint), scalar(0.5f32)]);
+    check(&[x(), y(), scalar(expected)]);
     Ok(())
 }
 

@@ -2,16 +2,39 @@
 //!
 //! A command buffer's blits and tiles happen when it is committed. Other kernels are only noted.
 //! Its handler runs on a thread of its own, or when a test says so.
+//!
+//! The tests that use it are in `wakeline-conformance`, as they need the runtime above this crate.
+#![allow(missing_docs, clippy::missing_safety_doc, reason = "`objc/` documents the same calls")]
 
 use std::ffi::c_void;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use super::command::{Bind, Dispatch};
-use super::error::Failure;
-use super::kernel::{Dialect, Reflection, Slot};
+pub use super::error::Failure;
+pub use super::kernel::Slot;
+use super::kernel::{Dialect, Reflection};
+pub use super::queue::{BATCH, MOST_BATCHES};
 use super::{Facts, MAX_BYTES};
+use crate::Backend;
 use crate::support::sync::Mutex;
+
+/// A kernel with every kind of binding, which are declared out of order.
+pub const SCALE: &str = "
+    struct Scalars { n: u32, a: f32 }
+    struct Counted { count: u32, items: array<u32> }
+    @group(0) @binding(2) var<storage, read_write> y: array<f32>;
+    @group(0) @binding(3) var<uniform> s: Scalars;
+    @group(0) @binding(0) var<storage> x: Counted;
+    var<workgroup> tile: array<f32, 5>;
+    var<workgroup> unused: u32;
+    var<workgroup> last: u32;
+    @compute @workgroup_size(5) fn kernel(@builtin(local_invocation_index) i: u32) {
+        tile[i] = s.a * f32(arrayLength(&x.items));
+        last = 4u;
+        workgroupBarrier();
+        y[s.n] = tile[last - i];
+    }";
 
 pub type Made<T> = Result<T, &'static str>;
 type Handler = Box<dyn FnOnce(Result<f64, Failure>) + Send>;
@@ -81,6 +104,11 @@ unsafe fn retain<T>(raw: *mut c_void) -> Option<Arc<T>> {
 }
 
 impl Device {
+    /// The real back end, on this device.
+    pub fn open(&self) -> crate::Result<Arc<dyn Backend>> {
+        super::open(self.clone(), self.facts(), None)
+    }
+
     pub fn all() -> Option<Vec<Self>> {
         Some(Vec::new())
     }

@@ -1,4 +1,5 @@
-//! The back end under the real runtime, on the model of Metal.
+//! The Metal back end under the real runtime, on a model of Metal.
+#![cfg(not(target_os = "macos"))]
 
 mod kernels;
 mod queue;
@@ -6,20 +7,19 @@ mod transfers;
 
 use std::time::{Duration, Instant};
 
-use super::error::Failure;
-use super::native::{self, Gpu};
-use crate::{Device, ErrorKind, Result, Stream};
+use wakeline::{Device, ErrorKind, Result, Stream};
+use wakeline_hal::metal_model::{self, Failure, Gpu};
 
 struct Rig {
-    model: native::Device,
+    model: metal_model::Device,
     device: Device,
     stream: Stream,
 }
 
 impl Rig {
     fn new() -> Result<Self> {
-        let model = native::Device::default();
-        let backend = (super::found(model.clone(), 0, None).open)(Default::default())?;
+        let model = metal_model::Device::default();
+        let backend = model.open()?;
         // SAFETY: it is the real back end, over a model that keeps Metal's rules.
         let device = unsafe { Device::builder("cpu").wrap(|_| backend) }.open()?;
         Ok(Self { model, stream: device.stream()?, device })

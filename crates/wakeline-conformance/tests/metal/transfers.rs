@@ -1,8 +1,8 @@
 //! Copies and fills give the right bytes, through blits that the model holds to whole words.
 
-use super::super::transfer::{self, Step, Tile};
+use wakeline::{Element, Rect, Result, block_on};
+
 use super::Rig;
-use crate::{Element, Rect, Result, block_on};
 
 /// On both sides of the length from which a ragged range is split.
 const LENGTHS: [usize; 8] = [1, 2, 4, 7, 300, 16_384, 16_385, 16_387];
@@ -71,28 +71,4 @@ fn rectangles_of_bytes_and_of_words_are_copied() -> Result<()> {
         assert_eq!(block_on(stream.download(&y))?, expected, "{rect:?}");
     }
     Ok(())
-}
-
-#[test]
-fn long_ranges_are_blitted_in_parts_and_only_their_edges_go_to_a_kernel() {
-    const GIB: usize = 1 << 30;
-    let plan = transfer::copy(5, 1, 2 * GIB + 9);
-    let [first, second, third, Step::Tile(head), Step::Tile(tail)] = plan[..] else {
-        panic!("{plan:?}")
-    };
-    let part = |at, bytes| Step::Copy { from: 8 + at, to: 4 + at, bytes };
-    assert_eq!([first, second, third], [part(0, GIB), part(GIB, GIB), part(2 * GIB, 4)]);
-    assert_eq!((head.from, head.to, head.width), (5, 1, 3));
-    assert_eq!((tail.from, tail.to, tail.width), (2 * GIB + 12, 2 * GIB + 8, 2));
-    assert_eq!(transfer::fill(&[7], 4, 8)[..], [Step::Fill { to: 4, bytes: 8, value: 7 }]);
-}
-
-#[test]
-fn the_grid_of_a_tile_stays_within_32_bits() {
-    for (width, rows) in [(1 << 40, 1), (1, 1 << 40), (4, 1 << 38), (1 << 20, 1 << 20), (3, 3)] {
-        let tiling = Tile { from: 0, to: 0, from_pitch: 0, to_pitch: width, width, rows }.tiling();
-        let threads: usize = tiling.blocks.iter().chain(&tiling.block).product();
-        assert!((1..=u32::MAX as usize).contains(&threads), "{width} by {rows}");
-        assert_eq!(tiling.by_words, width % 4 == 0);
-    }
 }

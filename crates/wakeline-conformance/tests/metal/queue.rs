@@ -1,17 +1,13 @@
 //! Batches, completions, faults and the queue's limit.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use wakeline_core::{Bell, Port};
+use wakeline::ErrorKind::*;
+use wakeline::{Buffer, Error, Event, Raw, RawStream, Result, Stream, block_on};
+use wakeline_hal::metal_model::{BATCH, Line, MOST_BATCHES};
 
-use super::super::ledger::Ledger;
-use super::super::native::Line;
-use super::super::queue::{BATCH, MOST_BATCHES};
 use super::{Rig, eventually, fails};
-use crate::ErrorKind::*;
-use crate::{Buffer, Error, Event, Raw, RawStream, Result, Stream, block_on};
 
 /// A buffer that no stream has work on. Call it before any other work, which it would forget.
 fn word(rig: &Rig) -> Result<Buffer<u32>> {
@@ -91,7 +87,7 @@ fn a_failed_buffer_fails_its_stream_from_there_on_whichever_handler_is_first() -
 }
 
 #[test]
-fn only_fatal_codes_fail_the_device_and_they_outrank_an_earlier_fault() -> Result<()> {
+fn only_fatal_codes_fail_the_device() -> Result<()> {
     let kinds = [(2, Driver), (4, DeviceLost), (7, DeviceLost), (8, OutOfMemory), (11, DeviceLost)];
     for (code, kind) in kinds.into_iter().chain([(99, Driver)]) {
         let rig = Rig::held()?;
@@ -100,33 +96,7 @@ fn only_fatal_codes_fail_the_device_and_they_outrank_an_earlier_fault() -> Resul
         fails(events[0].wait(), kind, &[&format!("({code})")]);
         eventually(|| rig.device.stream().is_err() == (kind == DeviceLost));
     }
-    let ledger = Ledger::default();
-    for (value, kind) in [(1, Driver), (2, DeviceLost), (3, OutOfMemory)] {
-        ledger.end(ledger.open(value), Err(Error::new(kind, "")), || ());
-    }
-    let fault = ledger.query().fault.map(|(from, error)| (from, error.kind()));
-    assert_eq!(fault, Some((1, DeviceLost)));
     Ok(())
-}
-
-#[test]
-fn a_bell_rings_once_the_word_shows_its_value_or_at_a_fault() {
-    let (ledger, rung) = (Arc::new(Ledger::default()), Arc::new(AtomicU64::new(0)));
-    let (seen, sum) = (ledger.clone(), rung.clone());
-    let bell = Bell::new(move |value| {
-        assert!(seen.word().is_some_and(|word| word.has_reached(value)) || value == 400);
-        sum.fetch_add(value, SeqCst);
-    });
-    let numbers = [1, 20, 300, 400].map(|value| ledger.open(value));
-    [400, 20, 1].into_iter().for_each(|value| assert!(ledger.notify(value, &bell)));
-    let end = |at: usize, outcome| {
-        ledger.end(numbers[at], outcome, || panic!("no batch is open"));
-        rung.swap(0, SeqCst)
-    };
-    assert_eq!((end(1, Ok(Duration::ZERO)), end(0, Ok(Duration::ZERO))), (0, 21));
-    assert!(ledger.notify(20, &bell) && rung.swap(0, SeqCst) == 20);
-    assert_eq!(end(2, Err(Error::new(Driver, ""))), 400);
-    assert_eq!(end(3, Ok(Duration::ZERO)), 400, "its retirement is news too");
 }
 
 #[test]
