@@ -1,7 +1,7 @@
 //! `main` returns while the runtime and the driver are busy.
 
 use std::cell::RefCell;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use wakeline::Buffer;
 
@@ -14,6 +14,7 @@ cases! {
         main_returns_during_a_build,
         main_returns_during_a_first_launch,
         main_returns_during_the_release,
+        the_driver_is_left_before_its_newest_static_is_destroyed,
     ],
 }
 
@@ -105,4 +106,58 @@ fn main_returns_during_the_release(cx: &Context) -> Outcome {
         works(&stream);
         Ok(())
     })
+}
+
+/// A library constructs some statics on first use, which can be on any thread and as late as the
+/// exit's start. Their destructors then run before every exit handler that is older. Here the main
+/// thread's last thread-local registers such a destructor, which must find the device out of use.
+fn the_driver_is_left_before_its_newest_static_is_destroyed(cx: &Context) -> Outcome {
+    static STREAM: Mutex<Option<Stream>> = Mutex::new(None);
+    /// On another thread, as this one's thread-locals are gone. A panic there aborts the process.
+    fn with_stream(check: fn(&Stream)) {
+        let check = move || check(STREAM.lock().unwrap().as_ref().expect("it was opened"));
+        thread::spawn(check).join().expect("the check holds");
+    }
+    #[cfg_attr(not(unix), expect(dead_code, reason = "it is registered only on Unix"))]
+    extern "C" fn destroy_static() {
+        with_stream(|stream| {
+            let job = stream.upload(&[1u8]).and_then(|buffer| read(stream, &buffer));
+            fails(job, DeviceLost, &["exiting"]);
+        });
+        eprint!("refused");
+    }
+    struct Last;
+    impl Drop for Last {
+        fn drop(&mut self) {
+            // The program's own thread-locals may still finish their work.
+            with_stream(works);
+            #[cfg(unix)]
+            // SAFETY: the handler does not unwind or exit.
+            unsafe {
+                libc::atexit(destroy_static)
+            };
+        }
+    }
+    thread_local!(static LAST: Last = const { Last });
+
+    if !cfg!(all(target_os = "linux", target_env = "gnu")) {
+        return skip("only glibc tells the runtime of an exit before it runs the handlers");
+    }
+    if cx.trial.device.starts_with("cpu") {
+        return skip("the device has no driver");
+    }
+    let Some(opener) = &cx.step else {
+        for opener in ["main", "another"] {
+            assert_eq!(cx.rerun(opener, &[])?, "refused");
+        }
+        return Ok(());
+    };
+    let open = || cx.open().map(|(_, stream)| *STREAM.lock().unwrap() = Some(stream));
+    // Before the runtime is first used, so that it is destroyed late.
+    LAST.with(|_| ());
+    match &**opener {
+        "main" => open()?,
+        _ => thread::scope(|scope| scope.spawn(open).join().expect("it does not panic"))?,
+    }
+    Ok(())
 }

@@ -118,15 +118,18 @@ fn wait(functions: &ash::Device, semaphore: vk::Semaphore, value: u64) {
     _ = unsafe { functions.wait_semaphores(&info, u64::MAX) };
 }
 
-/// Those who still have to destroy a semaphore.
-static DESTROYERS: Mutex<Vec<JoinHandle<()>>> = Mutex::new(Vec::new());
+/// The threads that still have to destroy a semaphore, or `None` once the case has ended.
+static DESTROYERS: Mutex<Option<Vec<JoinHandle<()>>>> = Mutex::new(Some(Vec::new()));
 
 impl Drop for Semaphore {
     fn drop(&mut self) {
         let (raw, holds) = (self.raw, *self.holds.get_mut());
         let (functions, device) = (self.functions.clone(), self.device.clone());
+        let mut destroyers = DESTROYERS.lock().unwrap();
+        // The runtime may drop its share during the exit. A device must outlive its semaphores.
+        let Some(destroyers) = &mut *destroyers else { return std::mem::forget(device) };
         // The queue may not get to it until the case opens another latch.
-        DESTROYERS.lock().unwrap().push(thread::spawn(move || {
+        destroyers.push(thread::spawn(move || {
             holds.then(|| wait(&functions, raw, 3));
             // SAFETY: nothing uses it any more.
             unsafe { functions.destroy_semaphore(raw, None) };
@@ -137,6 +140,6 @@ impl Drop for Semaphore {
 
 /// Comes at the end of a case, so that no thread of the suite is in the driver during the exit.
 pub fn settle() {
-    let destroyers = std::mem::take(&mut *DESTROYERS.lock().unwrap());
+    let destroyers = DESTROYERS.lock().unwrap().take().unwrap_or_default();
     destroyers.into_iter().for_each(|thread| thread.join().expect("it does not panic"));
 }

@@ -5,8 +5,11 @@
 //! can crash in any call. So an exit handler refuses more of those, and waits a bounded time for
 //! the ones under way.
 //!
-//! Handlers run newest first, and LLVM registers destructors as it goes. Ours is therefore
-//! registered again after each build and, where that can be arranged, as the exit begins.
+//! Handlers run newest first, and a library registers a static's destructor when it first uses the
+//! static: LLVM in a build, and Vulkan's validation layer in any call. So while other threads are in
+//! the driver, no handler is sure to be the newest. With glibc, an exit on the main thread first
+//! destroys that thread's thread-locals, and the last of those does our handler's work. For any
+//! other exit, the handler is registered again after the calls that are known to make statics.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock, Weak};
@@ -28,6 +31,7 @@ static BUSY: AtomicUsize = AtomicUsize::new(0);
 /// Like `BUSY`, for calls that may be waiting for the device.
 static CALLING: AtomicUsize = AtomicUsize::new(0);
 static FIRST_LAUNCHES: Mutex<Vec<Weak<dyn FirstLaunch>>> = Mutex::new(Vec::new());
+/// The process that the counts above are of.
 static OWNER: OnceLock<Process> = OnceLock::new();
 
 /// A launch for which the driver may compile on a thread of its own.
@@ -55,15 +59,20 @@ impl Busy {
     /// `None` once the process is exiting.
     #[inline]
     pub fn try_enter() -> Option<Self> {
-        BUSY.fetch_add(1, SeqCst);
-        Some(Self(&BUSY)).filter(|_| !EXITING.load(SeqCst))
+        Some(Self::count(&BUSY)).filter(|_| !has_begun())
+    }
+
+    #[inline]
+    fn count(calls: &'static AtomicUsize) -> Self {
+        OWNER.get_or_init(Process::current);
+        calls.fetch_add(1, SeqCst);
+        Self(calls)
     }
 
     /// For calls that may be waiting for the device. It is too late if [`has_begun`] afterwards.
     #[inline]
     pub fn briefly() -> Self {
-        CALLING.fetch_add(1, SeqCst);
-        Self(&CALLING)
+        Self::count(&CALLING)
     }
 
     /// As [`briefly`](Self::briefly), unless it is too late.
@@ -106,27 +115,36 @@ pub(crate) fn watch() {
     watch_main_thread();
 }
 
-/// On the main thread, puts our handler ahead of all: `exit` starts with its thread-locals.
-#[inline]
-pub(crate) fn watch_main_thread() {
-    #[cfg(target_os = "linux")]
+/// Has an exit on the main thread leave the driver before any handler runs. Another C library may
+/// destroy that thread's thread-locals when the process goes on, or not at all.
+fn watch_main_thread() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
     {
         struct Hook;
         impl Drop for Hook {
             fn drop(&mut self) {
                 // SAFETY: neither call has any terms.
                 if unsafe { libc::syscall(libc::SYS_gettid) == libc::getpid().into() } {
-                    register();
+                    on_exit();
                 }
             }
         }
         thread_local!(static HOOK: Hook = const { Hook });
-        _ = HOOK.try_with(|_| ());
+        extern "C" fn set_hook() {
+            _ = HOOK.try_with(|_| ());
+        }
+        // Set before `main`, as that thread may never call us. Thread-locals are destroyed newest
+        // first, so the program's own can then still use a device in their destructors.
+        // SAFETY: the section is a list of C functions, and this one needs nothing of `main`'s.
+        #[unsafe(link_section = ".init_array")]
+        #[used]
+        static AT_START: extern "C" fn() = set_hook;
+        // In a library that another thread has loaded, this is the main thread's only chance.
+        set_hook();
     }
 }
 
 fn register() {
-    OWNER.get_or_init(Process::current);
     // Windows ends the other threads before it destroys a library's statics.
     #[cfg(unix)]
     // SAFETY: the handler does not unwind or exit.
@@ -138,7 +156,7 @@ fn register() {
 #[cfg_attr(not(unix), expect(dead_code, reason = "it is registered only on Unix"))]
 extern "C" fn on_exit() {
     // A forked child has none of the threads that were busy.
-    if !OWNER.get().is_some_and(|owner| owner.is_current()) || EXITING.swap(true, SeqCst) {
+    if OWNER.get().is_some_and(|owner| !owner.is_current()) || EXITING.swap(true, SeqCst) {
         return;
     }
     let (start, mut compiling_at) = (Instant::now(), Instant::now());

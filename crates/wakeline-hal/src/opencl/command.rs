@@ -16,7 +16,7 @@ use super::handle::{Call, Owned};
 use super::kernel::ClKernel;
 use super::memory::{self, buffer};
 use super::view::{View, view};
-use crate::common::exit::{self, Busy};
+use crate::common::exit::Busy;
 use crate::{Argument, Command, DeviceKind, ErrorKind, Launch, Raw, RawStream, Region, Result};
 
 /// The longest pattern that the driver repeats.
@@ -292,7 +292,6 @@ impl<'a> Encoder<'a> {
             let event = Arc::new(event.share_event()?);
             busy.until_started(&event);
             self.temporaries.push(event);
-            exit::watch_main_thread();
         }
         copied.into_iter().try_for_each(|(copy, region)| {
             self.copy((copy, 0), (buffer(region), region.offset), region.bytes)

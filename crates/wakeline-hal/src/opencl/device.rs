@@ -12,6 +12,7 @@ use cl3::types::cl_device_id;
 
 use super::handle::{Call, Owned};
 use super::open;
+use crate::common::exit::Busy;
 use crate::support::fork::Process;
 use crate::{DeviceInfo, DeviceKind, Error, ErrorKind, Found, Keep, Language, RawDevice, Result};
 
@@ -42,6 +43,7 @@ pub(crate) unsafe fn adopt(
     device: cl_device_id,
     owner: Keep,
 ) -> Result<Found> {
+    let _busy = Busy::call()?;
     // A sub-device is not listed, and takes the place of the first device.
     let index = list()?.iter().position(|(listed, _)| *listed == device).unwrap_or(0);
     let info @ DeviceInfo { kind, .. } = describe(device, index)?;
@@ -58,6 +60,7 @@ pub(crate) unsafe fn adopt(
 /// # Safety
 /// `queue` is valid.
 pub(crate) unsafe fn device_of(queue: *mut c_void) -> Result<RawDevice> {
+    let _busy = Busy::call()?;
     let handle = |name| {
         let address = get_command_queue_info(queue, name).call("clGetCommandQueueInfo");
         address.map(|address| ptr::with_exposed_provenance_mut(isize::from(address) as usize))
@@ -71,7 +74,7 @@ fn list() -> Result<Vec<(cl_device_id, DeviceInfo)>> {
     LOADED_IN.get_or_init(Process::current).check()?;
     // Some drivers are not safe to start from two threads at once.
     static FINDING: crate::support::sync::Mutex<()> = crate::support::sync::Mutex::new(());
-    let _finding = FINDING.lock();
+    let (_finding, _busy) = (FINDING.lock(), Busy::enter()?);
 
     let absent = |why: &str| Error::new(ErrorKind::NoDevice, why);
     if let Err(error) = cl3::load_library() {

@@ -11,6 +11,7 @@ use cl3::event::{CL_COMPLETE, create_user_event, set_user_event_status};
 use super::Context;
 use super::handle::{Call, Owned};
 use crate::common::burst;
+use crate::common::exit::Busy;
 use crate::support::sync::OnceLock;
 use crate::{DeviceKind, Result};
 
@@ -46,7 +47,10 @@ impl Gate {
     }
 
     pub fn open(&self) -> Result<()> {
-        let open = || set_user_event_status(self.raw(), CL_COMPLETE).call("clSetUserEventStatus");
+        let open = || {
+            let _busy = Busy::call()?;
+            set_user_event_status(self.raw(), CL_COMPLETE).call("clSetUserEventStatus")
+        };
         self.opened.get_or_init(open).clone()
     }
 }

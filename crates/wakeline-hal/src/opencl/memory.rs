@@ -87,6 +87,7 @@ pub(super) fn buffer(region: &Region) -> *mut c_void {
 
 impl ClMemory {
     pub fn new(context: Arc<Context>, place: Place, bytes: usize) -> Result<Self> {
+        let _busy = Busy::call()?;
         let mut mapped = ptr::null_mut();
         let views = Views::default();
         if place == Place::Device {

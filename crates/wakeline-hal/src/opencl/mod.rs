@@ -114,7 +114,6 @@ impl Backend for OpenCl {
     }
 
     fn queue(&self, origin: &Origin) -> Result<Box<dyn Queue>> {
-        exit::watch_main_thread();
         Ok(Box::new(queue::ClQueue::new(self.0.clone(), origin)?))
     }
 

@@ -13,6 +13,7 @@ use super::command::Encoder;
 use super::gate::Gate;
 use super::handle::{Call, Owned};
 use crate::common::burst;
+use crate::common::exit::{self, Busy};
 use crate::support::now;
 use crate::support::sync::{Mutex, MutexGuard};
 use crate::{
@@ -40,6 +41,7 @@ pub(super) fn create(context: &Owned, device: *mut c_void) -> Result<Owned> {
 
 impl ClQueue {
     pub fn new(context: Arc<Context>, origin: &Origin) -> Result<Self> {
+        let _busy = Busy::call()?;
         let (queue, owner) = match origin {
             Origin::New(_) => (create(&context.context, context.device)?, None),
             Origin::Adopted(raw, owner) => (adopt(&context, *raw)?, Some(owner.clone())),
@@ -103,13 +105,23 @@ fn adopt(context: &Context, raw: RawStream) -> Result<Owned> {
     Ok(Owned::queue(queue))
 }
 
+impl Drop for ClQueue {
+    fn drop(&mut self) {
+        // The exit fails the queue with its work unfinished, and watches the events of first
+        // launches for only as long as they live.
+        if exit::has_begun() {
+            std::mem::forget(std::mem::take(&mut *self.state.lock()));
+        }
+    }
+}
+
 impl Port for ClQueue {
     type Error = Error;
 
     fn query(&self) -> Progress<Error> {
         let mut state = self.ungated();
         if !state.fault.is_fatal()
-            && let Err(error) = state.advance()
+            && let Err(error) = Busy::call().and_then(|_busy| state.advance())
         {
             let from = state.reached + 1;
             state.fault.note(from, error.then_as(ErrorKind::DeviceLost, "work ended abnormally"));
@@ -118,6 +130,7 @@ impl Port for ClQueue {
     }
 
     fn notify(&self, value: u64, bell: &Bell) -> bool {
+        let Ok(_busy) = Busy::call() else { return false };
         let mut state = self.ungated();
         let Ok(event) = state.event_for(value) else { return false };
         let heard = (state.number(state.place_of(value)), state.heard.clone());
@@ -140,6 +153,7 @@ impl ClQueue {
     /// # Safety
     /// The terms of [`Queue::submit`].
     unsafe fn queue(&self, value: u64, command: &mut Command) -> Result<()> {
+        let _busy = Busy::call()?;
         let mut encoder = Encoder::new(&self.context, &self.queue);
         let gate = self.gate_for(command);
         encoder.after = gate.as_deref().map(Gate::raw);
@@ -197,6 +211,7 @@ impl Queue for ClQueue {
     }
 
     fn flush(&self) -> Result<()> {
+        let _busy = Busy::call()?;
         flush(self.queue.raw()).call("clFlush")
     }
 
@@ -205,6 +220,7 @@ impl Queue for ClQueue {
     }
 
     fn fence(&self, value: u64) -> Result<Fence> {
+        let _busy = Busy::call()?;
         let event = self.ungated().event_for(value)?;
         // Another queue may wait only for work that has been flushed.
         if event.is_some() {
@@ -214,6 +230,7 @@ impl Queue for ClQueue {
     }
 
     fn wait(&self, fence: Fence) -> Result<()> {
+        let _busy = Busy::call()?;
         let fence = fence.downcast::<Option<Owned>>().expect("a fence is of the same device");
         let Some(event) = *fence else { return Ok(()) };
         // rusticl ends the commands of a flush together, so the barrier would hold earlier ones.

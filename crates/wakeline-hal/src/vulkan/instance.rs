@@ -36,7 +36,6 @@ pub(super) fn shared() -> Result<&'static ash::Instance> {
 }
 
 fn create(loader: &ash::Entry) -> Result<ash::Instance> {
-    let _busy = exit::Busy::enter()?;
     // SAFETY: the call has no terms.
     let offered = unsafe { loader.enumerate_instance_extension_properties(None) };
     let offered = offered.call("vkEnumerateInstanceExtensionProperties")?;

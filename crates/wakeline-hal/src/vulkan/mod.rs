@@ -68,6 +68,7 @@ impl Context {
 pub(crate) struct Vulkan(Arc<Context>);
 
 pub(super) fn find() -> Result<Vec<Found>> {
+    let _busy = exit::Busy::enter()?;
     let found = |adapter: instance::Adapter| Found {
         compiles: &[Language::Wgsl],
         info: adapter.info.clone(),
@@ -82,6 +83,7 @@ pub(super) fn find() -> Result<Vec<Found>> {
 /// # Safety
 /// The handles are valid while `owner` lives.
 pub(super) unsafe fn adopt(handles: VulkanHandles, owner: Keep) -> Result<Found> {
+    let _busy = exit::Busy::enter()?;
     // SAFETY: by this function's terms.
     let gpu = unsafe { Gpu::adopt(handles, owner) }?;
     let info = gpu.adapter.info.clone();
@@ -109,7 +111,6 @@ impl Backend for Vulkan {
     }
 
     fn queue(&self, origin: &Origin) -> Result<Box<dyn Queue>> {
-        exit::watch_main_thread();
         let ours = &self.0.gpu.handles;
         let (lane, owner) = match origin {
             Origin::New(_) => {

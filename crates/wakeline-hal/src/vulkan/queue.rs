@@ -26,7 +26,7 @@ use super::lane::{Claim, Lane, Ticket};
 use super::memory::Range;
 use super::timeline::{Point, Timeline};
 use super::waiter::{Asked, Then};
-use crate::common::exit::{self, Busy};
+use crate::common::exit::Busy;
 use crate::support::sync::Mutex;
 use crate::{
     Argument, Command, Error, ErrorKind, Fence, Foreign, Keep, List, Queue, Raw, RawStream, Result,
@@ -325,7 +325,6 @@ impl VkQueue {
         // SAFETY: by this function's terms.
         unsafe { batch.encode(command, &stream.context.constants) }?;
         if let Some(busy) = first_launch {
-            exit::watch_main_thread();
             let finish = || Arc::new(Finish(stream.timeline.clone(), number));
             busy.until_started(batch.first_launch.get_or_insert_with(finish));
         }

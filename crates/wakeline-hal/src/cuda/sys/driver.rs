@@ -161,6 +161,7 @@ impl Driver {
             ),
         };
         let names: Vec<_> = names.iter().map(ToString::to_string).collect();
+        let _busy = exit::Busy::call()?;
         let (library, file) = open(&names, &folders)?;
         let mut driver = Self {
             api,
@@ -172,7 +173,6 @@ impl Driver {
             process: Process::current(),
         };
         driver.functions.check(api, &file)?;
-        let _busy = exit::Busy::call()?;
         // SAFETY: neither call has any terms but a place to write.
         let version = unsafe {
             driver.init(0).ok().map_err(|error| driver.not_started(&file, &error))?;
