@@ -30,6 +30,11 @@ pub fn list(name: &str) -> Result<Vec<DeviceInfo>> {
     Ok(find(name)?.into_iter().map(|found| found.info).collect())
 }
 
+/// Wraps the owner of another library's handles, so that it is not dropped while the process exits.
+pub fn keep(owner: impl std::any::Any + Send + Sync) -> Keep {
+    std::sync::Arc::new(crate::common::exit::Owner(Some(owner)))
+}
+
 /// The device behind another library's handles.
 ///
 /// # Safety

@@ -113,6 +113,14 @@ fn main_returns_during_the_release(cx: &Context) -> Outcome {
 /// thread's last thread-local registers such a destructor, which must find the device out of use.
 fn the_driver_is_left_before_its_newest_static_is_destroyed(cx: &Context) -> Outcome {
     static STREAM: Mutex<Option<Stream>> = Mutex::new(None);
+    static ADOPTED: Mutex<Option<Device>> = Mutex::new(None);
+    /// Stands for another library's device, whose drop would call the driver.
+    struct Owner;
+    impl Drop for Owner {
+        fn drop(&mut self) {
+            eprint!("an owner was dropped, ");
+        }
+    }
     /// On another thread, as this one's thread-locals are gone. A panic there aborts the process.
     fn with_stream(check: fn(&Stream)) {
         let check = move || check(STREAM.lock().unwrap().as_ref().expect("it was opened"));
@@ -123,6 +131,9 @@ fn the_driver_is_left_before_its_newest_static_is_destroyed(cx: &Context) -> Out
         with_stream(|stream| {
             let job = stream.upload(&[1u8]).and_then(|buffer| read(stream, &buffer));
             fails(job, DeviceLost, &["exiting"]);
+            drop(ADOPTED.lock().unwrap().take());
+            // The runtime's threads release it.
+            thread::sleep(Duration::from_millis(200));
         });
         eprint!("refused");
     }
@@ -152,7 +163,13 @@ fn the_driver_is_left_before_its_newest_static_is_destroyed(cx: &Context) -> Out
         }
         return Ok(());
     };
-    let open = || cx.open().map(|(_, stream)| *STREAM.lock().unwrap() = Some(stream));
+    let open = || {
+        let (device, stream) = cx.open()?;
+        *STREAM.lock().unwrap() = Some(stream);
+        // SAFETY: the stream keeps the device's handles valid for good.
+        let adopted = unsafe { Device::adopt(device.raw(), Owner) };
+        adopted.map(|adopted| *ADOPTED.lock().unwrap() = Some(adopted))
+    };
     // Before the runtime is first used, so that it is destroyed late.
     LAST.with(|_| ());
     match &**opener {

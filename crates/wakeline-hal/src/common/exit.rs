@@ -100,6 +100,18 @@ impl Drop for Busy {
     }
 }
 
+/// Another library's object. Its drop may call the driver, so the exit waits for it or leaks it.
+pub(crate) struct Owner<T>(pub Option<T>);
+
+impl<T> Drop for Owner<T> {
+    fn drop(&mut self) {
+        match Busy::call() {
+            Ok(_busy) => self.0 = None,
+            Err(_) => std::mem::forget(self.0.take()),
+        }
+    }
+}
+
 /// Whether the process is exiting.
 #[inline]
 pub(crate) fn has_begun() -> bool {

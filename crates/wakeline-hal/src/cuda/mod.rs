@@ -50,22 +50,12 @@ impl Cuda {
 
 /// The owner of a context or a stream that safe code can still use, as with the `cudarc` crate's.
 /// That code may begin a graph capture on such a stream at any time, which the queue guards against.
-/// Dropping the owner calls the driver, and so must not overlap the exit.
-pub struct SafeOwner(Option<Keep>);
+pub struct SafeOwner(#[expect(dead_code, reason = "it is only kept")] Keep);
 
 impl SafeOwner {
     /// Wraps `owner`.
     pub fn new(owner: Keep) -> Self {
-        Self(Some(owner))
-    }
-}
-
-impl Drop for SafeOwner {
-    fn drop(&mut self) {
-        match crate::common::exit::Busy::call() {
-            Ok(_busy) => self.0 = None,
-            Err(_) => std::mem::forget(self.0.take()),
-        }
+        Self(owner)
     }
 }
 

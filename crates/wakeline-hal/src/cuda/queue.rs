@@ -48,7 +48,9 @@ impl CudaQueue {
         };
         let exposed = AtomicBool::new(owner.is_some());
         // A graph that took a write to the word would repeat it after the word has been freed.
-        let has_word = !owner.as_ref().is_some_and(|owner| owner.is::<super::SafeOwner>());
+        let has_word = !owner
+            .as_ref()
+            .is_some_and(|owner| owner.is::<crate::common::exit::Owner<super::SafeOwner>>());
         let marks = Arc::new(Marks::new(context, stream, owner, has_word));
         Ok(Self {
             tally: marks.context.activity.add(marks.clone()),

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use wakeline_hal::Origin;
+use wakeline_hal::{Origin, keep};
 
 use crate::{Device, RawStream, Result, Stream};
 
@@ -59,6 +59,6 @@ impl Device {
         raw: RawStream,
         owner: impl Any + Send + Sync,
     ) -> Result<Stream> {
-        Stream::new(self, Some(Origin::Adopted(raw, Arc::new(owner))))
+        Stream::new(self, Some(Origin::Adopted(raw, keep(owner))))
     }
 }

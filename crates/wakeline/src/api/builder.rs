@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 
 use wakeline_hal::support::fork::Local;
 use wakeline_hal::support::threads::{ThreadPool, Threads};
-use wakeline_hal::{Backend, Keep, Opening};
+use wakeline_hal::{Backend, Keep, Opening, keep};
 
 use super::selector::{default_graph_form, default_plan, select};
 use crate::engine::{DeviceRef, DeviceState, Limits, Settings};
@@ -144,7 +144,7 @@ impl DeviceBuilder {
     /// # Safety
     /// As for [`Device::adopt`].
     pub unsafe fn adopt(self, raw: RawDevice, owner: impl Any + Send + Sync) -> Self {
-        Self { adopted: Some((raw, Arc::new(owner))), ..self }
+        Self { adopted: Some((raw, keep(owner))), ..self }
     }
 
     /// Puts a layer between the runtime and the back end. Not part of the stable API.

@@ -2,9 +2,9 @@
 
 use std::any::Any;
 use std::fmt;
-use std::sync::Arc;
 
 use wakeline_hal::extensions::{self, AnyPort};
+use wakeline_hal::keep;
 
 use crate::{Bell, Device, Error, Port, Progress, Result, Watch};
 
@@ -39,7 +39,7 @@ impl Device {
     ) -> Result<Watch<Semaphore>> {
         let backend = &***self.0.usable()?.backend;
         // SAFETY: by this function's terms.
-        let port = unsafe { extensions::adopt_semaphore(backend, semaphore, Arc::new(owner)) }?;
+        let port = unsafe { extensions::adopt_semaphore(backend, semaphore, keep(owner)) }?;
         Watch::with_plan(Semaphore(port), self.wait_plan().clone())
     }
 }
