@@ -15,7 +15,6 @@ pub mod support;
 #[cfg(feature = "vulkan")]
 mod vulkan;
 
-pub use common::burst;
 pub use contract::*;
 #[cfg(all(feature = "metal-model", not(target_os = "macos")))]
 #[doc(hidden)]

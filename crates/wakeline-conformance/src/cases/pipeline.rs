@@ -18,6 +18,7 @@ cases! {
         small_items_may_block_on_their_own_work,
     ],
     Once => [
+        small_items_reach_the_driver_as_lists,
         an_endless_source_stops_for_a_stalled_consumer,
         a_slow_item_lets_only_so_many_items_and_bytes_past,
         memory_is_level_over_many_items,
@@ -159,15 +160,18 @@ fn items_may_queue_behind_each_other_on_one_lane(cx: &Context) -> Outcome {
     Ok(())
 }
 
-/// Such items start in bursts, during which a back end may hold their work.
+/// Such items start in bursts, during which their work is saved up.
 fn small_items_may_block_on_their_own_work(cx: &Context) -> Outcome {
-    let (device, other) = cx.open()?;
+    let (device, other, rig) = cx.rigged_with(|builder| builder.backlog_limits(4, 1 << 20))?;
+    rig.gains_from_bursts.set();
     let other = &other;
     let results = Pipeline::new(&device).map(stream::iter(0..1200u32), |lane, n| async move {
         let x = lane.stream().upload(&[n])?;
         match n % 300 {
             70 => lane.stream().record().wait()?,
             140 => eventually("it is done", || lane.stream().is_complete().unwrap()),
+            30 => block_on(lane.stream().reserve(4, 0))?,
+            100 => lane.stream().record().plan(WaitPlan::spin()).wait()?,
             210 => drop(read(other, &x)?),
             280 => {
                 let (done, told) = std::sync::mpsc::channel();
@@ -179,6 +183,27 @@ fn small_items_may_block_on_their_own_work(cx: &Context) -> Outcome {
         lane.stream().download(&x).await
     });
     assert_eq!(block_on(results.try_concat())?, Vec::from_iter(0..1200));
+    Ok(())
+}
+
+fn small_items_reach_the_driver_as_lists(cx: &Context) -> Outcome {
+    let (device, _, rig) = cx.rigged()?;
+    rig.gains_from_bursts.set();
+    let rig = &rig;
+    let pipeline =
+        Pipeline::new(&device).state(|lane| async move { lane.stream().zeros::<u32>(1) });
+    let results = pipeline.map(stream::iter(0..200_000), |mut lane, n: u32| async move {
+        let before = rig.lists.get();
+        let (stream, x) = lane.parts();
+        stream.fill(&mut *x, n)?;
+        let (download, was_saved) = (stream.download(&*x), rig.lists.get() == before);
+        assert_eq!(download.await?, [n]);
+        wakeline::Result::<_>::Ok(was_saved)
+    });
+    // A loaded machine makes items slow to start, and so makes bursts rare.
+    let saved = results.try_filter(|was_saved| std::future::ready(*was_saved));
+    assert_eq!(block_on(saved.take(20).try_collect::<Vec<_>>())?.len(), 20);
+    assert!(rig.lists_in_bursts.get() >= 10, "{}", rig.lists_in_bursts.get());
     Ok(())
 }
 

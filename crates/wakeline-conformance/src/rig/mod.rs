@@ -87,6 +87,8 @@ pub struct Rig {
     pub holds_until_flush: Switch,
     /// A submission blocks while any callback runs.
     pub submit_waits_for_callbacks: Switch,
+    /// The driver asks for a pipeline's work in bursts, whether or not the real one does.
+    pub gains_from_bursts: Switch,
     /// Notifications cannot be armed.
     pub cannot_notify: Switch,
     /// Set by the rig, once the driver itself has declined to arm one.
@@ -119,6 +121,8 @@ pub struct Rig {
     /// The lists that the driver has been offered, and those that came in a native form.
     pub lists: Count,
     pub native_replays: Count,
+    /// The lists that came in a burst.
+    pub lists_in_bursts: Count,
     /// The native forms that have been made.
     pub native_forms: Count,
     /// Submissions that have had to wait for a callback.
@@ -189,6 +193,10 @@ impl Backend for Rigged<Arc<dyn Backend>> {
 
     fn depth(&self) -> usize {
         self.rig.depth.get().copied().unwrap_or_else(|| self.inner.depth())
+    }
+
+    fn gains_from_bursts(&self) -> bool {
+        self.rig.gains_from_bursts.is_set() || self.inner.gains_from_bursts()
     }
 
     fn alloc(&self, place: Place, bytes: usize) -> Result<Box<dyn Memory>> {

@@ -125,6 +125,10 @@ impl RiggedQueue {
 impl Queue for RiggedQueue {
     unsafe fn submit(&self, list: List<'_>) -> Taken {
         self.rig.lists.add();
+        let in_burst = list.in_burst;
+        if in_burst {
+            self.rig.lists_in_bursts.add();
+        }
         if list.kept.is_some() {
             // A native form is taken or refused whole, and may fail at any of its commands.
             if let Err(error) = (list.first..=list.last()).try_for_each(|value| self.offer(value)) {
@@ -147,7 +151,9 @@ impl Queue for RiggedQueue {
                 self.count(value);
             }
             // SAFETY: by this function's terms.
-            unsafe { self.inner.submit(List::of(value, command)) }.refusal.map_or(Ok(()), Err)?;
+            unsafe { self.inner.submit(List { in_burst, ..List::of(value, command) }) }
+                .refusal
+                .map_or(Ok(()), Err)?;
             if !is_record {
                 self.rig.submissions.add();
             }

@@ -1,7 +1,6 @@
 //! Parts that several back ends share.
 
 pub mod bells;
-pub mod burst;
 #[cfg_attr(
     not(all(feature = "cuda", feature = "opencl")),
     allow(dead_code, reason = "each driver needs a part of it")

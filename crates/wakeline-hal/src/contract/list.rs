@@ -4,8 +4,8 @@ use std::any::Any;
 
 use crate::{Argument, Command, Error, Region, Result};
 
-/// Commands to queue in order. One call of a user's is a list of one, a backlog drains as a list,
-/// and a graph is a list that is submitted again and again.
+/// Commands to queue in order. One call of a user's is a list of one, a backlog and a pipeline's
+/// burst drain as lists, and a graph is a list that is submitted again and again.
 ///
 /// It is never empty. A [`Command::Foreign`] is alone in its list.
 pub struct List<'a> {
@@ -17,6 +17,10 @@ pub struct List<'a> {
     /// The back end's own form of these commands, if its [`Keeper`] has made one. It may be queued
     /// in their place, once its holes have been given what the commands have in them now.
     pub kept: Option<&'a dyn Kept>,
+    /// Whether it is one of a *burst*: several lists, for this queue or others of the device, that
+    /// all come before the next [flush](crate::Queue::flush). The queue may keep them from starting
+    /// until then, so that they share one start.
+    pub in_burst: bool,
 }
 
 /// How much of a [`List`] a queue has taken.
@@ -30,11 +34,17 @@ pub struct Taken {
 }
 
 impl<'a> List<'a> {
+    /// A list with no native form, and in no burst.
+    #[inline]
+    pub fn new(first: u64, commands: &'a mut [Command]) -> Self {
+        Self { first, commands, kept: None, in_burst: false }
+    }
+
     /// A list of one command, which is the work of `value` or else its record.
     #[inline]
     pub fn of(value: u64, command: &'a mut Command) -> Self {
         let first = value + u64::from(matches!(command, Command::Record));
-        Self { first, commands: std::slice::from_mut(command), kept: None }
+        Self::new(first, std::slice::from_mut(command))
     }
 
     /// Gives `queue` each command with its value, until it refuses one or the queue `is_full`.

@@ -70,6 +70,12 @@ pub trait Backend: Any + Send + Sync {
         false
     }
 
+    /// Whether small commands cost much less when they come in [bursts](List::in_burst). A pipeline then
+    /// saves up its items' work.
+    fn gains_from_bursts(&self) -> bool {
+        false
+    }
+
     /// Memory with any contents. `bytes` is above 0, and addresses are multiples of
     /// [`SLICE_ALIGN`](crate::SLICE_ALIGN).
     fn alloc(&self, place: Place, bytes: usize) -> Result<Box<dyn Memory>>;

@@ -1,4 +1,5 @@
-//! Starts the commands of a [burst](crate::common::burst) together, behind a user event.
+//! Starts the commands of a [burst](crate::List::in_burst) together, behind a user event that the first
+//! flush opens.
 //!
 //! A driver on the CPU wakes its threads for each command that is ready. They finish a small one
 //! before the next has been queued, and go back to sleep, so waking them becomes most of the cost.
@@ -10,10 +11,9 @@ use cl3::event::{CL_COMPLETE, create_user_event, set_user_event_status};
 
 use super::Context;
 use super::handle::{Call, Owned};
-use crate::common::burst;
+use crate::Result;
 use crate::common::exit::Busy;
 use crate::support::sync::OnceLock;
-use crate::{DeviceKind, Result};
 
 pub(super) struct Gate {
     event: Owned,
@@ -21,19 +21,13 @@ pub(super) struct Gate {
 }
 
 impl Gate {
-    /// The device's gate that is shut, if work is to wait behind one.
+    /// The device's gate that is shut, unless the driver has no event for one.
     pub fn current(context: &Context) -> Option<Arc<Self>> {
-        if context.kind != DeviceKind::Cpu || !burst::is_on() {
-            return None;
-        }
         let shut = context.gate.lock().upgrade();
         shut.filter(|gate| gate.is_shut()).or_else(|| {
             let event = Owned::event(create_user_event(context.context.raw()).ok()?);
             let gate = Arc::new(Self { event, opened: OnceLock::new() });
             *context.gate.lock() = Arc::downgrade(&gate);
-            let ours = gate.clone();
-            // The queues behind it report a failure.
-            burst::at_end(move || _ = ours.open());
             Some(gate)
         })
     }

@@ -127,6 +127,10 @@ impl Backend for OpenCl {
         true
     }
 
+    fn gains_from_bursts(&self) -> bool {
+        self.0.kind == DeviceKind::Cpu
+    }
+
     fn alloc(&self, place: Place, bytes: usize) -> Result<Box<dyn Memory>> {
         // Pinned memory is padded, which would take the very largest past the device's limit.
         if place == Place::Host && bytes + SLICE_ALIGN > self.0.max_buffer {

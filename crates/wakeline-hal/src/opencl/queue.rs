@@ -12,7 +12,6 @@ use super::calls::{Queued, State};
 use super::command::Encoder;
 use super::gate::Gate;
 use super::handle::{Call, Owned};
-use crate::common::burst;
 use crate::common::exit::{self, Busy};
 use crate::support::now;
 use crate::support::sync::{Mutex, MutexGuard};
@@ -29,7 +28,7 @@ pub(super) struct ClQueue {
     state: Mutex<State>,
     queue: Owned,
     /// Set for another library's queue.
-    owner: Option<Keep>,
+    _owner: Option<Keep>,
     context: Arc<Context>,
 }
 
@@ -46,25 +45,16 @@ impl ClQueue {
             Origin::New(_) => (create(&context.context, context.device)?, None),
             Origin::Adopted(raw, owner) => (adopt(&context, *raw)?, Some(owner.clone())),
         };
-        Ok(Self { state: Mutex::default(), queue, owner, context })
+        Ok(Self { state: Mutex::default(), queue, _owner: owner, context })
     }
 
-    /// The gate that `command` is to wait for, unless an earlier call already does.
+    /// The gate that `command`, which is of a burst, is to wait for, unless an earlier call already does.
     fn gate_for(&self, command: &Command) -> Option<Arc<Gate>> {
-        if matches!(command, Command::Foreign { .. }) {
-            // Whoever has the raw queue may follow it without us.
-            drop(self.ungated());
-            return None;
-        }
         let heeds =
             matches!(command, Command::Write { .. } | Command::Read { .. } | Command::Launch(_));
-        if !heeds || self.owner.is_some() || !burst::is_on() {
+        if !heeds || self.state.lock().gate.is_some() {
             return None;
         }
-        if self.state.lock().gate.as_ref().is_some_and(|gate| gate.is_shut()) {
-            return None;
-        }
-        drop(self.ungated());
         Gate::current(&self.context)
     }
 
@@ -152,10 +142,10 @@ impl ClQueue {
     ///
     /// # Safety
     /// The terms of [`Queue::submit`].
-    unsafe fn queue(&self, value: u64, command: &mut Command) -> Result<()> {
+    unsafe fn queue(&self, value: u64, command: &mut Command, in_burst: bool) -> Result<()> {
         let _busy = Busy::call()?;
         let mut encoder = Encoder::new(&self.context, &self.queue);
-        let gate = self.gate_for(command);
+        let gate = in_burst.then(|| self.gate_for(command)).flatten();
         encoder.after = gate.as_deref().map(Gate::raw);
         let stamp = match command {
             Command::Stamp(stamp) if self.context.has_clock => Some((stamp.clone(), now())),
@@ -199,19 +189,21 @@ impl ClQueue {
 
 impl Queue for ClQueue {
     unsafe fn submit(&self, list: List<'_>) -> Taken {
+        let in_burst = list.in_burst;
         let queue = |value, command: &mut Command| {
             if let Command::Record = command {
                 self.record(value);
                 return Ok(());
             }
             // SAFETY: by this function's terms.
-            unsafe { self.queue(value, command) }
+            unsafe { self.queue(value, command, in_burst) }
         };
         list.each(|| self.is_full(), queue)
     }
 
     fn flush(&self) -> Result<()> {
         let _busy = Busy::call()?;
+        drop(self.ungated());
         flush(self.queue.raw()).call("clFlush")
     }
 

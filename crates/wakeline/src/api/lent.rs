@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::engine::Burst;
 use crate::reactor::Until;
 use crate::{Event, Result, Stream};
 
@@ -23,6 +24,10 @@ impl Stream {
     pub(crate) fn allocated(&self) -> Event {
         let all = self.0.get().map(|handle| handle.0.allocations.lock().clone());
         Event::all(all.into_iter().flatten().map(Event::at))
+    }
+
+    pub(crate) fn join(&self, burst: &mut Burst) {
+        self.0.get().iter().for_each(|handle| burst.add(&handle.0));
     }
 
     pub(crate) fn traffic(&self) -> usize {

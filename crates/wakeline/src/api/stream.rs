@@ -249,7 +249,7 @@ impl Stream {
                     most.ops, most.bytes
                 )));
             }
-            let room = || stream.state().backlog.room(Limits { ops, bytes }).map_err(|full| full.1);
+            let room = || stream.state().room_for(Limits { ops, bytes }).map_err(|full| full.1);
             while let Err(left) = stream.state().check().map(|()| room())? {
                 let waited = Event::at(stream.state().room.at(left + 1)).await;
                 // A stream that has moved on may be held again before it says so, which is no deadlock.

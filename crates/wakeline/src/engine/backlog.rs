@@ -7,13 +7,15 @@
 //! |---|---|---|
 //! | `Free` | none | a push, whose caller takes the turn or has the feeder scheduled to |
 //! | `Taken` | any | `release` or `hold`, by the thread that has it |
+//! | `Saved` | those of a pipeline's burst | `take_saved`, whose caller has the turn, or `wake` |
 //! | `Held` | the first waits for something | `wake`, whose caller schedules the feeder |
 
 use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Relaxed;
 
 use wakeline_core::{Load, Tally};
 
-use wakeline_hal::support::sync::Mutex;
+use wakeline_hal::support::sync::{AtomicBool, Mutex};
 
 /// An amount of work, such as the most that a backlog holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -72,12 +74,15 @@ enum Turn {
     Taken {
         woken: bool,
     },
+    Saved,
     Held,
 }
 
 pub(crate) struct Backlog<T> {
     limits: Limits,
     state: Mutex<State<T>>,
+    /// Whether the turn is `Saved`. It changes under the lock, and lets calls tell without it.
+    saving: AtomicBool,
 }
 
 struct State<T> {
@@ -145,7 +150,7 @@ impl<T> Backlog<T> {
             left: 0,
             room_wanted: None,
         };
-        Self { limits, state: Mutex::new(state) }
+        Self { limits, state: Mutex::new(state), saving: AtomicBool::new(false) }
     }
 
     /// Gives `op` the next values, and shows it to `placed` with the first. Returns that one, with the
@@ -208,6 +213,11 @@ impl<T> Backlog<T> {
         }
     }
 
+    /// For the thread with the turn: notes work that it has finished with.
+    pub fn finish(&self, done: Limits) {
+        self.state.lock().finish(done);
+    }
+
     /// For the thread with the turn: undoes the popping of `entries`.
     pub fn put_back(&self, entries: impl DoubleEndedIterator<Item = Entry<T>>) {
         let mut state = self.state.lock();
@@ -236,11 +246,48 @@ impl<T> Backlog<T> {
         state.give_up(if woken { Turn::Taken { woken: false } } else { Turn::Held })
     }
 
+    /// Has entries gather from now on, with nobody to feed them. False if the backlog is not idle.
+    #[must_use]
+    pub fn save(&self) -> bool {
+        self.change_turn(Turn::Free, Turn::Saved)
+    }
+
+    /// A thread that knows of a saved operation has taken the lock since the saving began, and so sees it.
+    #[inline]
+    pub fn is_saving(&self) -> bool {
+        self.saving.load(Relaxed)
+    }
+
+    /// Ends the saving. True if the caller now has the turn.
+    #[must_use]
+    pub fn take_saved(&self) -> bool {
+        self.change_turn(Turn::Saved, Turn::Taken { woken: false })
+    }
+
+    fn change_turn(&self, from: Turn, to: Turn) -> bool {
+        let mut state = self.state.lock();
+        let changes = state.turn == from;
+        if changes {
+            state.turn = to;
+            self.saving.store(to == Turn::Saved, Relaxed);
+        }
+        changes
+    }
+
+    /// Whether an operation of `bytes` would be admitted, as one of fewer than `most` entries.
+    pub fn has_room_below(&self, most: usize, bytes: usize) -> bool {
+        let state = self.state.lock();
+        state.entries.len() < most && state.fits(Limits { ops: 1, bytes }, self.limits)
+    }
+
     /// Says that the first entry may be able to go on. True if the caller schedules the feeder.
     #[must_use]
     pub fn wake(&self) -> bool {
         let mut state = self.state.lock();
-        let held = state.turn == Turn::Held;
+        if state.turn == Turn::Saved {
+            self.saving.store(false, Relaxed);
+        }
+        let held = matches!(state.turn, Turn::Held | Turn::Saved);
         if state.turn != Turn::Free {
             state.turn = Turn::Taken { woken: !held };
         }

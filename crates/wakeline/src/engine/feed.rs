@@ -63,12 +63,20 @@ impl StreamState {
         });
     }
 
-    fn feed_batch(self: &Arc<Self>) {
+    /// Feeds what is ready as one list of a burst. The caller keeps the turn, and then feeds a batch.
+    pub(super) fn feed_in_burst(self: &Arc<Self>) {
+        let done = self.feed_ready(BATCH, true);
+        self.backlog.finish(done);
+    }
+
+    /// Feeds until the backlog is empty or held, or another stream should have the feeder. Then flushes,
+    /// and gives up the turn.
+    pub(super) fn feed_batch(self: &Arc<Self>) {
         let hold = self.flight.lock().hold.take();
         drop(hold);
         let (mut done, mut fed) = (Limits::default(), 0);
         loop {
-            let ready = self.feed_ready(BATCH - fed);
+            let ready = self.feed_ready(BATCH - fed, false);
             done = Limits { ops: done.ops + ready.ops, bytes: done.bytes + ready.bytes };
             fed += ready.ops + 1;
             let next = (fed <= BATCH).then(|| self.backlog.pop(std::mem::take(&mut done)));
@@ -215,7 +223,7 @@ impl StreamState {
 
     /// Feeds the entries at the front that wait for nothing as one list, with up to `most` operations.
     /// Returns the work that has left the backlog.
-    fn feed_ready(self: &Arc<Self>, most: usize) -> Limits {
+    fn feed_ready(self: &Arc<Self>, most: usize, in_burst: bool) -> Limits {
         let mut done = Limits::default();
         let Flight { submitted, recorded, .. } = *self.flight.lock();
         let (Some(queue), None) = (self.queue.get(), self.counter.failure()) else { return done };
@@ -253,7 +261,7 @@ impl StreamState {
         if commands.is_empty() {
             return done;
         }
-        let list = List { first: submitted + 1, commands: &mut commands, kept: None };
+        let list = List { in_burst, ..List::new(submitted + 1, &mut commands) };
         // SAFETY: as for a single command in `feed`. These have no needs.
         let Taken { count, refusal } = unsafe { queue.submit(list) };
 

@@ -9,13 +9,14 @@
 //! | `pool`, `shelves`, `staging` | Memory, and copies that pass through the host's. |
 //! | `tracking` | A buffer's last write and reads, from which an operation learns what it must wait for. |
 //! | `stream`, `op`, `backlog`, `quota` | Give each operation its value, and queue it. |
-//! | `needs`, `feed` | Wait until an operation may run, and hand it to the driver in a list. |
+//! | `needs`, `feed`, `burst` | Wait until an operation may run, and hand it to the driver in a list. |
 //! | `draft`, `placeholder`, `graph`, `replay` | Collect a graph's commands, check what a replay is given, and submit it. |
 //! | `retire`, `held` | Follow the driver's progress, and release what it has finished with. |
 
 mod arguments;
 mod backlog;
 mod bindings;
+mod burst;
 pub(crate) mod calls;
 mod device;
 mod draft;
@@ -39,6 +40,7 @@ mod tracking;
 
 pub(crate) use arguments::{Arguments, ForGraph};
 pub(crate) use backlog::Limits;
+pub(crate) use burst::Burst;
 pub(crate) use device::{DeviceRef, DeviceState, Settings};
 pub(crate) use draft::Draft;
 pub use graph::GraphForm;

@@ -303,7 +303,7 @@ impl Replay {
             let kept = form.as_ref().map(|form| &****form);
             // SAFETY: the builder and the call have validated the commands and what is in their holes.
             // The rest is by this function's terms.
-            unsafe { queue.submit(List { first: value, commands, kept }) }
+            unsafe { queue.submit(List { kept, ..List::new(value, commands) }) }
         });
         self.next += count;
         let work = (count > 0).then(|| {

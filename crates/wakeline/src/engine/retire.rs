@@ -18,6 +18,7 @@ use wakeline_hal::support::unwind::contain;
 
 impl Followed for StreamState {
     fn settle(&self, _: &Counter, limit: u64) -> Option<Point> {
+        self.feed_saved();
         let progress = self.queue.get()?.query();
         let Some((from, error)) = progress.fault else {
             let news = progress.reached > self.counter.retired();
@@ -37,6 +38,7 @@ impl Followed for StreamState {
     }
 
     fn notify(&self, value: u64) -> bool {
+        self.feed_saved();
         let mut flight = self.flight.lock();
         if value > flight.recorded {
             flight.to_notify.insert(value);

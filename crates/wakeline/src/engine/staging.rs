@@ -51,7 +51,7 @@ impl StreamState {
             return Ok(None);
         }
         // Before the copy, which may be long.
-        self.backlog.room(Limits { ops: 1, bytes }).map_err(|(load, _)| self.full(load))?;
+        self.room_for(Limits { ops: 1, bytes }).map_err(|(load, _)| self.full(load))?;
         let pool = &self.device.staging;
         let taken = data.map_or_else(|| pool.take(bytes), |data| pool.stage(data));
         let (block, ready) = taken.inspect_err(|error| self.device.note(error))?;

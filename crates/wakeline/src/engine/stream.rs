@@ -159,7 +159,7 @@ impl StreamState {
         self.counter.link.as_ref()?.marker.as_ref()
     }
 
-    fn may_submit(&self) -> bool {
+    pub(super) fn may_submit(&self) -> bool {
         self.device.inline && may_call_driver()
     }
 
@@ -171,6 +171,15 @@ impl StreamState {
             load.ops, load.bytes
         );
         Error::new(ErrorKind::BacklogFull, message)
+    }
+
+    /// Whether the backlog would admit `more` now. See [`Backlog::room`].
+    pub fn room_for(&self, more: Limits) -> Result<(), (Limits, u64)> {
+        self.backlog.room(more).or_else(|_| {
+            // Work that was only being saved up must not be in the way.
+            self.feed_saved();
+            self.backlog.room(more)
+        })
     }
 
     /// Queues an operation that stages `bytes`. `Err` queues nothing.
@@ -194,6 +203,7 @@ impl StreamState {
             span.allocation.uses().gather(*access, &self.counter, &mut op.needs)?;
         }
         op.needs.iter().for_each(|need| self.make_known(need));
+        self.save_or_feed(&op.action, bytes);
         let time = self.catch_up();
         let (value, route) = self.push(op, cost, time).map_err(|full| self.refuse(full))?;
         self.follow(route, true)?;
@@ -215,6 +225,7 @@ impl StreamState {
         uses: &[(&Allocation, Access)],
         cost: Cost<'_>,
     ) -> Result<u64> {
+        self.save_or_feed(&op.action, cost.bytes);
         let (time, is_replay) = (self.catch_up(), matches!(op.action, Action::Replay(_)));
         let mut locked: SmallVec<[_; 8]> =
             uses.iter().map(|(allocation, access)| (allocation.uses(), *access)).collect();

@@ -13,9 +13,9 @@ use super::item::{Item, Loan, Stage};
 use super::lanes::Lanes;
 use super::tasks::{Key, Tasks};
 use super::{Lane, Pipeline};
+use crate::engine::Burst;
 use crate::reactor::Haste;
 use crate::{Error, Result};
-use wakeline_hal::burst::Burst;
 use wakeline_hal::support::now;
 use wakeline_hal::support::unwind::{catch, contain};
 
@@ -39,6 +39,8 @@ pub(super) struct Map<S, I: futures_core::Stream, G, W, F, T, E> {
     spare: Vec<Pin<Box<Option<F>>>>,
     lanes: Lanes<S>,
     depth: Depth<Result<T, E>>,
+    /// Empty except while items are being started.
+    burst: Burst,
     /// Whether the last items to start were quick about it.
     quick: bool,
     ended: bool,
@@ -68,6 +70,7 @@ where
             spare: Vec::new(),
             lanes,
             depth: Depth::new(pipeline.settings),
+            burst: Burst::default(),
             quick: false,
             ended: false,
         }
@@ -76,12 +79,11 @@ where
     /// Starts items while there is room. True if it stopped only to let others run.
     fn start_items(&mut self, cx: &mut Context<'_>) -> bool {
         let (taken, began) = (self.depth.taken(), now());
-        let burst = self.starts_in_bursts().then(Burst::begin);
         let more = self.start_each(cx);
         if let Some(each) = (now() - began).checked_div((self.depth.taken() - taken) as u32) {
             self.quick = each < QUICK;
         }
-        drop(burst);
+        self.burst.end();
         more
     }
 
@@ -149,6 +151,9 @@ where
         let key = self.items.vacant_key();
         let (lane, earlier) = self.lanes.lend(id, key);
         earlier.inspect(|earlier| self.items[*earlier].close_loan(&mut self.depth));
+        if self.starts_in_bursts() {
+            lane.stream.join(&mut self.burst);
+        }
         let loan = Loan::Open(lane.stream.clone(), lane.stream.traffic());
         match catch(ITEM, || (self.work)(lane, input)) {
             Ok(future) => {

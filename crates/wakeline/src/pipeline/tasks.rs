@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Wake, Waker};
 
-use crate::reactor::{Haste, Point};
+use crate::reactor::{Haste, HastyWaker, Point};
 use wakeline_hal::support::sync::{AtomicBool, Mutex};
 
 /// Names a running item. It is used again once that has ended.
@@ -63,7 +63,7 @@ pub(super) struct Tasks {
 
 struct Task {
     signal: Arc<Signal>,
-    waker: Waker,
+    waker: HastyWaker,
     /// What it waits for, while it is in `put_off`.
     point: Option<Point>,
 }
@@ -74,11 +74,12 @@ impl Tasks {
         while self.tasks.len() <= key {
             let (key, alarm) = (self.tasks.len(), self.alarm.clone());
             let signal = Arc::new(Signal { key, listed: AtomicBool::new(false), alarm });
-            self.tasks.push(Task { waker: signal.clone().into(), signal, point: None });
+            let waker = HastyWaker::new(signal.clone().into());
+            self.tasks.push(Task { waker, signal, point: None });
         }
         self.forget(key);
         let Task { waker, point, .. } = &mut self.tasks[key];
-        let (output, put_off) = haste.during(waker, || poll(&mut Context::from_waker(waker)));
+        let (output, put_off) = waker.poll(haste, |waker| poll(&mut Context::from_waker(waker)));
         self.put_off.extend(put_off.is_some().then_some(key));
         *point = put_off;
         output

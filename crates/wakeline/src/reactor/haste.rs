@@ -2,11 +2,13 @@
 //!
 //! A wait's first poll queries, forecasts, and then spins or arms a notification. In a pipeline
 //! that is wasted on work that will be done by the time its turn comes, and a spin keeps the next
-//! item from starting. So the pipeline says how the waits under one of its wakers are to begin.
+//! item from starting. So the pipeline polls each item with a waker that says how its waits are to begin.
+//! The waits under a nested executor or combinator have another waker, and begin as usual.
 
-use std::cell::Cell;
-use std::mem::ManuallyDrop;
-use std::task::Waker;
+use std::sync::Arc;
+use std::task::{RawWaker, RawWakerVTable, Waker};
+
+use wakeline_hal::support::sync::Mutex;
 
 use super::Point;
 
@@ -23,29 +25,65 @@ pub(crate) enum Haste {
     Plan,
 }
 
-thread_local! {
-    // Neither has a destructor, so both still work while other thread-locals are dropped.
-    static CURRENT: Cell<(Haste, *const ())> = const { Cell::new((Haste::Plan, std::ptr::null())) };
-    static PUT_OFF: Cell<Option<ManuallyDrop<Point>>> = const { Cell::new(None) };
+/// A waker that carries a [`Haste`] to the waits that are polled with it.
+pub(crate) struct HastyWaker(Waker);
+
+/// What such a waker points to.
+pub(super) struct Orders {
+    /// The haste of the poll under way, and the first point that it has put off.
+    poll: Mutex<(Haste, Option<Point>)>,
+    inner: Waker,
 }
 
-impl Haste {
-    /// Applies to the waits that `poll`, which must not unwind, makes with this very `waker`. Those
-    /// of a nested executor or combinator have another. Gives the first point that was put off.
-    pub fn during<R>(self, waker: &Waker, poll: impl FnOnce() -> R) -> (R, Option<Point>) {
-        let outer = (CURRENT.replace((self, waker.data())), PUT_OFF.take());
-        let output = poll();
-        CURRENT.set(outer.0);
-        (output, PUT_OFF.replace(outer.1).map(ManuallyDrop::into_inner))
+/// A wait knows such a waker by this table's address.
+// SAFETY: in each, the data is a pointer from `Arc::<Orders>::into_raw`, whose count the waker holds.
+static TABLE: RawWakerVTable = unsafe {
+    RawWakerVTable::new(
+        |data| {
+            Arc::increment_strong_count(data.cast::<Orders>());
+            RawWaker::new(data, &TABLE)
+        },
+        |data| Arc::from_raw(data.cast::<Orders>()).inner.wake_by_ref(),
+        |data| (*data.cast::<Orders>()).inner.wake_by_ref(),
+        |data| Arc::decrement_strong_count(data.cast::<Orders>()),
+    )
+};
+
+impl HastyWaker {
+    /// One that wakes `inner`.
+    pub fn new(inner: Waker) -> Self {
+        let orders = Arc::new(Orders { poll: Mutex::new((Haste::Plan, None)), inner });
+        // SAFETY: the data is what the table expects, and may be shared between threads.
+        Self(unsafe { Waker::new(Arc::into_raw(orders).cast(), &TABLE) })
     }
 
+    /// Applies `haste` to the waits of `poll`, which must not unwind. Gives the first point that was put off.
+    pub fn poll<R>(&self, haste: Haste, poll: impl FnOnce(&Waker) -> R) -> (R, Option<Point>) {
+        let orders = Orders::of(&self.0).expect("it was made with the table");
+        orders.poll.lock().0 = haste;
+        let output = poll(&self.0);
+        (output, std::mem::replace(&mut *orders.poll.lock(), (Haste::Plan, None)).1)
+    }
+}
+
+impl Orders {
     #[inline]
-    pub(super) fn of(waker: &Waker) -> Self {
-        let (haste, whose) = CURRENT.get();
-        if whose == waker.data() { haste } else { Self::Plan }
+    pub fn of(waker: &Waker) -> Option<&Self> {
+        // SAFETY: a waker with our table holds a count of the orders that it points to.
+        std::ptr::eq(waker.vtable(), &TABLE).then(|| unsafe { &*waker.data().cast() })
     }
 
-    pub(super) fn put_off(point: &Point) {
-        PUT_OFF.set(PUT_OFF.take().or_else(|| Some(ManuallyDrop::new(point.clone()))));
+    pub fn haste(&self) -> Haste {
+        self.poll.lock().0
+    }
+
+    /// Leaves `point` to the poller. False if its poll has ended, as it may have if this is another thread.
+    pub fn put_off(&self, point: &Point) -> bool {
+        let (haste, first) = &mut *self.poll.lock();
+        let is_due = matches!(haste, Haste::PutOff | Haste::Fresh);
+        if is_due && first.is_none() {
+            *first = Some(point.clone());
+        }
+        is_due
     }
 }

@@ -22,7 +22,7 @@ pub(crate) use alarm::{Alarm, System as SystemAlarm};
 pub(crate) use completer::Completer;
 pub(crate) use counter::{Counter, Followed, Link, Owner, Point, Waiter};
 pub(crate) use deadlock::{InClosure, note_hold};
-pub(crate) use haste::Haste;
+pub(crate) use haste::{Haste, HastyWaker};
 pub use host::Host;
 pub(crate) use host::{Hosts, Reactor};
 pub(crate) use marker::Marker;

@@ -9,6 +9,7 @@ use wakeline_core::{
 };
 
 use super::counter::{Followed, Link, Point, Waiter};
+use super::haste::Orders;
 use super::marker::Placed;
 use super::pace::{Anchor, Ended};
 use super::timers::{Timer, TimerKey, Timers};
@@ -72,15 +73,13 @@ impl Waiting {
         (self.waiter, self.at_mark, self.sleep) = (None, None, None);
         match &point.counter.link {
             Some(link) => {
-                let haste = if self.machine.is_none() { Haste::of(waker) } else { Haste::Plan };
+                let orders = Orders::of(waker).filter(|_| self.machine.is_none());
+                let haste = orders.map_or(Haste::Plan, Orders::haste);
                 // A timeout around this wait takes `Pending` to mean that the work is unfinished.
                 if matches!(haste, Haste::PutOff | Haste::Park) {
                     point.query();
                 }
-                if matches!(haste, Haste::PutOff | Haste::Fresh)
-                    && point.outcome(Resolved).is_none()
-                {
-                    Haste::put_off(point);
+                if orders.is_some_and(|it| point.outcome(Resolved).is_none() && it.put_off(point)) {
                     return Poll::Pending;
                 }
                 let crowded = || {
