@@ -19,7 +19,7 @@ pub struct List<'a> {
     pub kept: Option<&'a dyn Kept>,
     /// Whether it is one of a *burst*: several lists, for this queue or others of the device, that
     /// all come before the next [flush](crate::Queue::flush). The queue may keep them from starting
-    /// until then, so that they share one start.
+    /// until then, so that they share one start. A queue gets at most one list of a burst.
     pub in_burst: bool,
 }
 

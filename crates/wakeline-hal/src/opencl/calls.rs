@@ -73,7 +73,11 @@ impl State {
         self.calls.back().map_or(0, |call| call.value).max(self.reached)
     }
 
+    #[inline]
     pub fn release_spent(&mut self) {
+        if self.spent == 0 {
+            return;
+        }
         self.released += self.spent as u64;
         let spent = self.calls.drain(..std::mem::take(&mut self.spent));
         self.copied -= spent.map(|call| call.copied).sum::<usize>();

@@ -13,8 +13,8 @@ use smallvec::SmallVec;
 use super::Context;
 
 use super::handle::{Call, Owned};
-use super::kernel::ClKernel;
-use super::memory::{self, buffer};
+use super::kernel::{ClKernel, KernelState};
+use super::memory::{self, ClMemory, buffer};
 use super::view::{View, view};
 use crate::common::exit::Busy;
 use crate::{Argument, Command, DeviceKind, ErrorKind, Launch, Raw, RawStream, Region, Result};
@@ -242,14 +242,28 @@ impl<'a> Encoder<'a> {
     /// # Safety
     /// The terms of `Stream::launch`.
     unsafe fn launch(&mut self, launch: &Launch) -> Result<()> {
-        let ClKernel { kernel, local, shapes, .. } = launch.native();
-        let kernel = kernel.lock();
+        let ClKernel { state, local, .. } = launch.native();
+        let mut state = state.lock();
+        let KernelState { kernel, set: known, shapes } = &mut *state;
         let set = |index, size, value: *const c_void| {
             // SAFETY: we hold the kernel's lock, and `value` has `size` bytes or is a null `local`.
             unsafe { set_kernel_arg(kernel.raw(), index, size, value) }.call("clSetKernelArg")
         };
-        let mut copied = Vec::new();
-        for (index, arg) in (0..).filter(|index| Some(*index) != *local).zip(&launch.args) {
+        known.resize_with(launch.args.len(), SmallVec::new);
+        let (places, mut copied) = ((0..).filter(|index| Some(*index) != *local), Vec::new());
+        for ((index, arg), known) in places.zip(&launch.args).zip(known) {
+            let name = arg.region().map_or([0; 3], |region| {
+                [region.native::<ClMemory>().id, region.offset as u64, region.bytes as u64]
+            });
+            let name = match arg {
+                Argument::Scalar { bytes, .. } => &bytes[..],
+                Argument::Buffer { .. } => bytemuck::cast_slice(&name),
+            };
+            if !name.is_empty() && **known == *name {
+                continue;
+            }
+            known.clear();
+            let temporaries = self.temporaries.len();
             match arg {
                 Argument::Scalar { bytes, .. } => set(index, bytes.len(), bytes.as_ptr().cast())?,
                 Argument::Buffer { region, written, .. } => {
@@ -260,6 +274,10 @@ impl<'a> Encoder<'a> {
                         .extend(region.iter().filter(|_| *written && is_copy).map(|to| (raw, to)));
                 }
             }
+            // An object that was made for this launch alone cannot serve the next.
+            if self.temporaries.len() == temporaries {
+                known.extend_from_slice(name);
+            }
         }
         if let Some(index) = *local {
             set(index, launch.shared, ptr::null())?;
@@ -269,7 +287,7 @@ impl<'a> Encoder<'a> {
             global.iter().rposition(|side| *side > 1).map_or(1, |last| last as u32 + 1);
         let shape = (launch.block, (global[0] | global[1] | global[2]).ilog2());
         // A GPU's driver compiles in the build, and not again for a first launch.
-        let compiles = self.context.kind != DeviceKind::Gpu && shapes.lock().insert(shape);
+        let compiles = self.context.kind != DeviceKind::Gpu && shapes.insert(shape);
         let first = compiles.then(Busy::enter).transpose()?;
         let (waits, list) = self.wait_list();
         // SAFETY: by this function's terms; both arrays have three sizes.
@@ -286,7 +304,7 @@ impl<'a> Encoder<'a> {
                 list,
             )
         };
-        drop(kernel);
+        drop(state);
         self.queued("clEnqueueNDRangeKernel", event)?;
         if let Some((busy, event)) = first.zip(self.events.last()) {
             let event = Arc::new(event.share_event()?);

@@ -48,3 +48,10 @@ impl Gate {
         self.opened.get_or_init(open).clone()
     }
 }
+
+impl Drop for Gate {
+    /// A driver may never free an event that has not ended, as when its only command was refused.
+    fn drop(&mut self) {
+        _ = self.open();
+    }
+}

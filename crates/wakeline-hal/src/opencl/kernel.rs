@@ -10,6 +10,7 @@ use cl3::kernel::*;
 use cl3::program::{
     CL_PROGRAM_BUILD_LOG, build_program, create_program_with_source, get_program_build_info,
 };
+use smallvec::SmallVec;
 
 use super::Context;
 use super::handle::{Call, Owned};
@@ -21,16 +22,23 @@ const MAX_ARGUMENT: usize = 1024;
 
 pub(super) struct ClKernel {
     /// Locked from the first argument being set until the launch has been queued.
-    pub kernel: Mutex<Owned>,
+    pub state: Mutex<KernelState>,
     /// The place of its `local` pointer among the parameters.
     pub local: Option<u32>,
-    /// The block sizes that it has been launched with, each with the bit length of the longest side
-    /// in threads. A driver may compile it anew for each.
-    pub shapes: Mutex<BTreeSet<([usize; 3], u32)>>,
     _context: Arc<Context>,
 }
 
 impl NativeKernel for ClKernel {}
+
+pub(super) struct KernelState {
+    pub kernel: Owned,
+    /// What each parameter has been set to. The driver keeps that, and setting it costs about as much as
+    /// the rest of our part in a launch. It is a scalar's bytes, or else tells one region from all others.
+    pub set: Vec<SmallVec<[u8; 24]>>,
+    /// The block sizes that it has been launched with, each with the bit length of the longest side
+    /// in threads. A driver may compile it anew for each.
+    pub shapes: BTreeSet<([usize; 3], u32)>,
+}
 
 /// The option for the newest OpenCL C of a device with this `CL_DEVICE_VERSION`. With none, most
 /// drivers compile 1.2 and PoCL 3.0.
@@ -131,9 +139,8 @@ fn describe(context: &Arc<Context>, kernel: Owned) -> Result<(KernelInfo, Box<dy
     Ok((
         info,
         Box::new(ClKernel {
-            kernel: Mutex::new(kernel),
+            state: Mutex::new(KernelState { kernel, set: Vec::new(), shapes: BTreeSet::new() }),
             local,
-            shapes: Mutex::default(),
             _context: context.clone(),
         }),
     ))

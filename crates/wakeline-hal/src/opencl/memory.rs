@@ -19,12 +19,15 @@ use super::Context;
 use super::handle::{Call, Owned};
 use super::view::Views;
 use crate::common::exit::Busy;
+use crate::support::unique_id;
 use crate::{DeviceKind, ErrorKind, Memory, Place, Region, Result, SLICE_ALIGN};
 
 pub(super) struct ClMemory {
     /// Before `buffer`, so that they are released first.
     pub views: Views,
     buffer: Owned,
+    /// Unlike its handle, this is never another buffer's.
+    pub id: u64,
     /// Null for device memory. Host memory stays mapped, and is only ever used by its address.
     mapped: *mut c_void,
     context: Arc<Context>,
@@ -91,7 +94,13 @@ impl ClMemory {
         let mut mapped = ptr::null_mut();
         let views = Views::default();
         if place == Place::Device {
-            return Ok(Self { views, buffer: on_device(&context, bytes)?, mapped, context });
+            return Ok(Self {
+                id: unique_id(),
+                views,
+                buffer: on_device(&context, bytes)?,
+                mapped,
+                context,
+            });
         }
         // A mapping is aligned only as far as the device's own types need.
         let bytes = bytes + SLICE_ALIGN;
@@ -114,7 +123,7 @@ impl ClMemory {
         };
         Owned::event(map.call("clEnqueueMapBuffer")?);
         drop(mapper);
-        Ok(Self { views, buffer, mapped, context })
+        Ok(Self { id: unique_id(), views, buffer, mapped, context })
     }
 }
 

@@ -1,5 +1,6 @@
 //! A command queue as a counter.
 
+use std::cell::Cell;
 use std::ffi::c_void;
 use std::sync::Arc;
 
@@ -46,16 +47,6 @@ impl ClQueue {
             Origin::Adopted(raw, owner) => (adopt(&context, *raw)?, Some(owner.clone())),
         };
         Ok(Self { state: Mutex::default(), queue, _owner: owner, context })
-    }
-
-    /// The gate that `command`, which is of a burst, is to wait for, unless an earlier call already does.
-    fn gate_for(&self, command: &Command) -> Option<Arc<Gate>> {
-        let heeds =
-            matches!(command, Command::Write { .. } | Command::Read { .. } | Command::Launch(_));
-        if !heeds || self.state.lock().gate.is_some() {
-            return None;
-        }
-        Gate::current(&self.context)
     }
 
     /// The state, once no call waits behind a gate.
@@ -138,27 +129,27 @@ impl Port for ClQueue {
 }
 
 impl ClQueue {
-    /// Queues a command that is no record. `Err` has queued nothing.
+    /// Queues a command that is no record, behind `after` if it heeds that. `Err` has queued nothing.
     ///
     /// # Safety
     /// The terms of [`Queue::submit`].
-    unsafe fn queue(&self, value: u64, command: &mut Command, in_burst: bool) -> Result<()> {
-        let _busy = Busy::call()?;
+    unsafe fn queue(
+        &self,
+        value: u64,
+        command: &mut Command,
+        after: Option<&Gate>,
+    ) -> Result<MutexGuard<'_, State>> {
         let mut encoder = Encoder::new(&self.context, &self.queue);
-        let gate = in_burst.then(|| self.gate_for(command)).flatten();
-        encoder.after = gate.as_deref().map(Gate::raw);
+        encoder.after = after.map(Gate::raw);
         let stamp = match command {
             Command::Stamp(stamp) if self.context.has_clock => Some((stamp.clone(), now())),
             _ => None,
         };
         // SAFETY: by this function's terms.
         let result = unsafe { encoder.encode(command) };
-        let Some(event) = encoder.events.pop() else { return result };
+        let Some(event) = encoder.events.pop() else { return result.map(|()| self.state.lock()) };
         let mut state = self.state.lock();
         state.release_spent();
-        if gate.is_some() {
-            state.gate = gate;
-        }
         encoder.events.into_iter().for_each(|earlier| state.push(earlier, false));
         if let Err(error) = result {
             state.fault.note(value, error);
@@ -174,7 +165,7 @@ impl ClQueue {
             _temporaries,
         });
         state.copied += copied;
-        Ok(())
+        Ok(state)
     }
 
     fn record(&self, value: u64) {
@@ -189,16 +180,31 @@ impl ClQueue {
 
 impl Queue for ClQueue {
     unsafe fn submit(&self, list: List<'_>) -> Taken {
-        let in_burst = list.in_burst;
+        let busy = Busy::call();
+        let (mut wants_gate, is_full) = (list.in_burst, Cell::new(false));
         let queue = |value, command: &mut Command| {
             if let Command::Record = command {
                 self.record(value);
                 return Ok(());
             }
+            busy.as_ref().map_err(Error::clone)?;
+            // The queue runs in order, so only its first call need wait for the gate.
+            let heeds = matches!(
+                command,
+                Command::Write { .. } | Command::Read { .. } | Command::Launch(_)
+            );
+            let is_first = heeds && std::mem::take(&mut wants_gate);
+            let gate = is_first.then(|| Gate::current(&self.context)).flatten();
             // SAFETY: by this function's terms.
-            unsafe { self.queue(value, command, in_burst) }
+            let mut state = unsafe { self.queue(value, command, gate.as_deref()) }?;
+            is_full.set(state.copied >= MOST_COPIED);
+            if gate.is_some() {
+                // A flush has opened any earlier one.
+                state.gate = gate;
+            }
+            Ok(())
         };
-        list.each(|| self.is_full(), queue)
+        list.each(|| is_full.get(), queue)
     }
 
     fn flush(&self) -> Result<()> {

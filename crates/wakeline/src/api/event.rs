@@ -316,3 +316,6 @@ pub(crate) fn call_site() -> Signature {
     let site = std::panic::Location::caller();
     Signature::of(&[site.file().as_ptr() as u64, site.line().into(), site.column().into()])
 }
+
+// An event is copied into each task that awaits it, so its size is much of what a crowd of waits costs.
+const _: () = assert!(size_of::<Event>() <= 256);

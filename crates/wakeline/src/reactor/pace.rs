@@ -9,6 +9,7 @@ use wakeline_core::{
 
 use super::counter::Link;
 use super::run_queue::is_short_of_a_core;
+use super::waiting::Planned;
 use wakeline_hal::support::sync::Mutex;
 
 /// How a device's waits have gone since it was opened.
@@ -72,7 +73,7 @@ impl Stats {
 pub(super) struct Ended {
     pub report: Report,
     /// The wait itself, if its work succeeded.
-    pub lesson: Option<Wait>,
+    pub lesson: Option<Box<Planned>>,
     pub finish: Finish,
 }
 
@@ -116,10 +117,10 @@ impl Pacer {
         wait.forecast_tail(now, &self.state.lock().estimator);
     }
 
-    pub(super) fn book(&self, ended: &Ended) {
+    fn book(&self, ended: &Ended) {
         let Books { estimator, stats, held_up } = &mut *self.state.lock();
         stats.add(&ended.report);
-        if let Some(wait) = &ended.lesson {
+        if let Some(Planned { machine: wait, .. }) = ended.lesson.as_deref() {
             *held_up |= wait.was_held_up(ended.finish);
             wait.learn(ended.finish, estimator);
         }
@@ -142,6 +143,8 @@ pub(super) struct Anchor {
     /// The last wait found its work already done when its sleep ended.
     pub overslept: bool,
     pub unbooked: Option<Ended>,
+    /// The box of a wait that has been booked, for the next to use.
+    pub spare: Option<Box<Planned>>,
 }
 
 impl Anchor {
@@ -183,6 +186,13 @@ impl Link {
     /// Brings the pacer up to date with this counter's waits.
     pub fn book(&self) {
         let unbooked = self.anchor.lock().unbooked.take();
-        unbooked.inspect(|ended| self.pacer.book(ended));
+        unbooked.into_iter().for_each(|ended| self.book_ended(ended));
+    }
+
+    pub(super) fn book_ended(&self, ended: Ended) {
+        self.pacer.book(&ended);
+        if ended.lesson.is_some() {
+            self.anchor.lock().spare = ended.lesson;
+        }
     }
 }

@@ -43,16 +43,32 @@ impl Hints {
 }
 
 /// The state of one future between polls. Dropping it cancels the wait.
+///
+/// It is kept small, as it is copied into a task with its event, and thousands may be in flight.
 #[derive(Default)]
 pub(crate) struct Waiting {
-    machine: Option<Wait>,
+    stage: Stage,
     waiter: Option<Waiter>,
+    /// The counter's count of backstop queries when the wait began.
+    backstops: u32,
+}
+
+#[derive(Default)]
+enum Stage {
+    #[default]
+    New,
+    /// It has been parked since this time, and makes no plan.
+    Parked(ParkReason, Time),
+    Planned(Box<Planned>),
+}
+
+/// A wait that follows a plan. A counter uses the box of its last one again, so a wait allocates nothing.
+pub(super) struct Planned {
+    pub machine: Wait,
     /// A second place in the table, at the next mark. The first stays, as a failure of later work
     /// would not wake this one.
     at_mark: Option<Waiter>,
     sleep: Option<Sleep>,
-    /// The counter's count of backstop queries when the wait began.
-    backstops: u32,
 }
 
 struct Sleep {
@@ -70,32 +86,43 @@ impl Waiting {
     /// Is ready once `point` has resolved.
     pub fn poll(&mut self, point: &Point, hints: &Hints, waker: &Waker) -> Poll<Report> {
         // Left before any query, which would otherwise wake this very task.
-        (self.waiter, self.at_mark, self.sleep) = (None, None, None);
-        match &point.counter.link {
-            Some(link) => {
-                let orders = Orders::of(waker).filter(|_| self.machine.is_none());
-                let haste = orders.map_or(Haste::Plan, Orders::haste);
-                // A timeout around this wait takes `Pending` to mean that the work is unfinished.
-                if matches!(haste, Haste::PutOff | Haste::Park) {
-                    point.query();
-                }
-                if orders.is_some_and(|it| point.outcome(Resolved).is_none() && it.put_off(point)) {
-                    return Poll::Pending;
-                }
-                let crowded = || {
-                    (haste == Haste::Park || point.counter.waiters.listening.load(Relaxed) >= CROWD)
-                        && hints.plan(link).is_auto(hints.rows)
-                };
-                if self.machine.is_none()
-                    && crowded()
-                    && self.park_at_once(point, ParkReason::Crowd, waker)
-                {
-                    self.backstops = link.visits.backstop_queries.load(Relaxed);
-                    return Poll::Pending;
-                }
-                self.poll_device(point, link, hints, waker)
+        self.leave();
+        // The host's own counters have nothing to predict or watch, so they always park.
+        let Some(link) = &point.counter.link else {
+            if self.park_with_no_plan(point, ParkReason::Plan, waker) {
+                return Poll::Pending;
             }
-            None => self.poll_host(point, waker),
+            return Poll::Ready(std::mem::take(&mut self.stage).report_with_no_plan(now));
+        };
+        if let Stage::New = self.stage {
+            let orders = Orders::of(waker);
+            let haste = orders.map_or(Haste::Plan, Orders::haste);
+            // A timeout around this wait takes `Pending` to mean that the work is unfinished.
+            if matches!(haste, Haste::PutOff | Haste::Park) {
+                point.query();
+            }
+            if orders.is_some_and(|it| point.outcome(Resolved).is_none() && it.put_off(point)) {
+                return Poll::Pending;
+            }
+            self.backstops = link.visits.backstop_queries.load(Relaxed);
+            let is_crowded =
+                haste == Haste::Park || point.counter.waiters.listening.load(Relaxed) >= CROWD;
+            if is_crowded
+                && hints.plan(link).is_auto(hints.rows)
+                && self.park_with_no_plan(point, ParkReason::Crowd, waker)
+            {
+                return Poll::Pending;
+            }
+        }
+        self.poll_device(point, link, hints, waker)
+    }
+
+    /// Gives up its places among the waiters, and its timer.
+    #[inline]
+    fn leave(&mut self) {
+        self.waiter = None;
+        if let Stage::Planned(planned) = &mut self.stage {
+            (planned.at_mark, planned.sleep) = (None, None);
         }
     }
 
@@ -106,24 +133,12 @@ impl Waiting {
     }
 
     /// Parks with no query and no forecast. False if the point has resolved.
-    fn park_at_once(&mut self, point: &Point, reason: ParkReason, waker: &Waker) -> bool {
+    fn park_with_no_plan(&mut self, point: &Point, reason: ParkReason, waker: &Waker) -> bool {
         let parked = point.outcome(Resolved).is_none() && self.park(point, waker);
-        if parked {
-            let now = now();
-            self.machine.get_or_insert_with(|| Wait::parked(reason, now)).step(now, false, &CORE);
+        if parked && let Stage::New = self.stage {
+            self.stage = Stage::Parked(reason, now());
         }
         parked
-    }
-
-    /// The host's own counters have nothing to predict or watch, so they always block.
-    fn poll_host(&mut self, point: &Point, waker: &Waker) -> Poll<Report> {
-        if self.park_at_once(point, ParkReason::Plan, waker) {
-            return Poll::Pending;
-        }
-        Poll::Ready(self.machine.take().map_or_else(Report::default, |mut machine| {
-            machine.step(now(), true, &CORE);
-            machine.report()
-        }))
     }
 
     fn poll_device(
@@ -133,74 +148,84 @@ impl Waiting {
         hints: &Hints,
         waker: &Waker,
     ) -> Poll<Report> {
-        let source = link.source.upgrade().filter(|_| may_call_driver());
-        if let Some(source) = source.as_deref().filter(|_| point.outcome(Resolved).is_none()) {
-            let due = |machine: &mut Wait| machine.should_query(now());
-            if may_have_reached(source, point.value) || self.machine.as_mut().is_some_and(due) {
+        let is_open = || point.outcome(Resolved).is_none();
+        let source =
+            is_open().then(|| link.source.upgrade()).flatten().filter(|_| may_call_driver());
+        if let Some(source) = source.as_deref() {
+            let is_due = |stage: &mut Stage| match stage {
+                Stage::New => false,
+                Stage::Parked(..) => true,
+                Stage::Planned(planned) => planned.machine.should_query(now()),
+            };
+            if may_have_reached(source, point.value) || is_due(&mut self.stage) {
                 point.counter.refresh_from(source);
             }
         }
         let time = now();
-        if point.outcome(Resolved).is_some() {
+        if !is_open() {
             return Poll::Ready(self.end(point, link, hints, time));
         }
-        let machine = self.machine.get_or_insert_with(|| {
-            self.backstops = link.visits.backstop_queries.load(Relaxed);
-            begin(point, link, hints, time)
-        });
-        if pass_marks(machine, point, &link.anchor, time) {
-            link.pacer.forecast_tail(machine, time);
+        if let Stage::New = self.stage {
+            self.stage = Stage::Planned(begin(point, link, hints, time));
         }
-        let was = machine.report().ending;
-        match (machine.step(time, false, &CORE), source) {
-            (Step::Spin(until), Some(source)) => {
-                if was != Ending::Spin {
-                    point.counter.waiters.stand_down();
+        if let Stage::Planned(planned) = &mut self.stage {
+            let Planned { machine, at_mark, sleep } = &mut **planned;
+            if pass_marks(machine, point, &link.anchor, time) {
+                link.pacer.forecast_tail(machine, time);
+            }
+            let was = machine.report().ending;
+            match (machine.step(time, false, &CORE), source) {
+                (Step::Spin(until), Some(source)) => {
+                    if was != Ending::Spin {
+                        point.counter.waiters.stand_down();
+                    }
+                    if was != Ending::Immediate {
+                        rehearse(point, link, &*source, hints, time);
+                    }
+                    if let Some(seen) = spin(machine, point, &*source, until) {
+                        return Poll::Ready(self.end(point, link, hints, seen));
+                    }
+                    waker.wake_by_ref();
+                    return Poll::Pending;
                 }
-                if was != Ending::Immediate {
-                    rehearse(point, link, &*source, hints, time);
+                (Step::Sleep(until), _) => {
+                    // Polling all through a sleep would cost more than the sleep saves. It is done only
+                    // after an oversleep, to learn when the work really ends.
+                    let alone = link.visits.polled.load(Relaxed) && !link.anchor.lock().overslept;
+                    // An executor may stop, so it gets no timer that a wait depends on.
+                    let local = link.sleeps.as_ref().filter(|timers| !alone && !timers.is_closed());
+                    let timers = local.unwrap_or(&link.timers).clone();
+                    *sleep = Some(Sleep {
+                        key: timers.insert(until, Timer::Wake(waker.clone())),
+                        timers,
+                    });
+                    if alone {
+                        self.waiter = point.counter.doze(link, point.value, waker.clone());
+                    }
                 }
-                if let Some(seen) = spin(machine, point, &*source, until) {
-                    return Poll::Ready(self.end(point, link, hints, seen));
-                }
-                waker.wake_by_ref();
+                _ => {}
+            }
+            if self.waiter.is_some() {
                 return Poll::Pending;
             }
-            (Step::Sleep(until), _) => {
-                // Polling all through a sleep would cost more than the sleep saves. It is done only
-                // after an oversleep, to learn when the work really ends.
-                let alone = link.visits.polled.load(Relaxed) && !link.anchor.lock().overslept;
-                // An executor may stop, so it gets no timer that a wait depends on.
-                let local = link.sleeps.as_ref().filter(|timers| !alone && !timers.is_closed());
-                let timers = local.unwrap_or(&link.timers).clone();
-                self.sleep =
-                    Some(Sleep { key: timers.insert(until, Timer::Wake(waker.clone())), timers });
-                if alone {
-                    self.waiter = point.counter.doze(link, point.value, waker.clone());
+            if let Some(behind) = machine.next_mark() {
+                *at_mark = point.counter.wait(point.value - behind, Resolved, waker.clone());
+                if at_mark.is_none() {
+                    // It has been passed meanwhile.
+                    waker.wake_by_ref();
                 }
-            }
-            _ => {}
-        }
-        if self.waiter.is_some() {
-            return Poll::Pending;
-        }
-        if let Some(behind) = machine.next_mark() {
-            self.at_mark = point.counter.wait(point.value - behind, Resolved, waker.clone());
-            if self.at_mark.is_none() {
-                // It has been passed meanwhile.
-                waker.wake_by_ref();
             }
         }
         if self.park(point, waker) {
             return Poll::Pending;
         }
-        (self.at_mark, self.sleep) = (None, None);
+        self.leave();
         Poll::Ready(self.end(point, link, hints, now()))
     }
 
     fn end(&mut self, point: &Point, link: &Link, hints: &Hints, now: Time) -> Report {
         let (report, earlier) = self.close(point, link, &link.anchor, hints, now);
-        earlier.inspect(|ended| link.pacer.book(ended));
+        earlier.into_iter().for_each(|ended| link.book_ended(ended));
         if link.source.strong_count() == 0 {
             // The stream has gone, so `stats` would not find it.
             link.book();
@@ -220,14 +245,14 @@ impl Waiting {
         hints: &Hints,
         now: Time,
     ) -> (Report, Option<Ended>) {
-        let mut report = Report::default();
-        if let Some(machine) = &mut self.machine {
-            pass_marks(machine, point, anchor, now);
-            machine.step(now, true, &CORE);
-            report = machine.report();
-            let visits = link.visits.backstop_queries.load(Relaxed).wrapping_sub(self.backstops);
-            report.backstop_queries = report.backstop_queries.saturating_add(visits);
-        }
+        let (mut report, planned) = match std::mem::take(&mut self.stage) {
+            Stage::Planned(mut planned) => {
+                (finish(&mut planned.machine, point, anchor, now), Some(planned))
+            }
+            stage => (stage.report_with_no_plan(|| now), None),
+        };
+        let visits = link.visits.backstop_queries.load(Relaxed).wrapping_sub(self.backstops);
+        report.backstop_queries = report.backstop_queries.saturating_add(visits);
         let mut anchor = anchor.lock();
         anchor.overslept = report.ending == Ending::Sleep;
         let rung = anchor.rung(point.value..point.value.saturating_add(1));
@@ -238,15 +263,37 @@ impl Waiting {
             None if link.visits.polled.load(Relaxed) => Finish::Unknown,
             None => Finish::Unnotified,
         };
-        let lesson = self.machine.take().filter(|_| point.outcome(Resolved) == Some(true));
+        let lesson = planned.filter(|_| point.outcome(Resolved) == Some(true));
         (report, anchor.unbooked.replace(Ended { report, lesson, finish }))
     }
 }
 
+impl Stage {
+    /// How a wait that made no plan has gone, if it has ended `now`.
+    fn report_with_no_plan(&self, now: impl FnOnce() -> Time) -> Report {
+        let mut report = Report::default();
+        if let Self::Parked(reason, since) = *self {
+            (report.ending, report.parked_because) = (Ending::Park, Some(reason));
+            (report.parks, report.parked) = (1, now() - since);
+        }
+        report
+    }
+}
+
+/// Takes the last step of a wait whose work was seen finished `now`.
+#[inline(never)]
+fn finish(machine: &mut Wait, point: &Point, anchor: &Mutex<Anchor>, now: Time) -> Report {
+    pass_marks(machine, point, anchor, now);
+    machine.step(now, true, &CORE);
+    machine.report()
+}
+
 /// Plans the wait for `point`, and with it the marks of the step that is likely to follow.
-fn begin(point: &Point, link: &Link, hints: &Hints, now: Time) -> Wait {
+fn begin(point: &Point, link: &Link, hints: &Hints, now: Time) -> Box<Planned> {
     link.book();
-    let mut work = link.anchor.lock().work(&hints.total, hints.key);
+    let mut anchor = link.anchor.lock();
+    let (mut work, spare) = (anchor.work(&hints.total, hints.key), anchor.spare.take());
+    drop(anchor);
     work.rows = hints.rows;
     // The totals mean nothing if another wait has moved the anchor past this point.
     let marker = link.marker.as_ref().filter(|_| work.ops <= point.value);
@@ -256,7 +303,11 @@ fn begin(point: &Point, link: &Link, hints: &Hints, now: Time) -> Wait {
     if let Some(marker) = marker.filter(|_| wait.is_auto()) {
         marker.foresee(&work, point.value, wait.wanted());
     }
-    wait
+    let Some(mut planned) = spare else {
+        return Box::new(Planned { machine: wait, at_mark: None, sleep: None });
+    };
+    planned.machine = wait;
+    planned
 }
 
 /// The value of the wait's next mark, if the counter has passed it.
@@ -281,9 +332,9 @@ fn pass_marks(machine: &mut Wait, point: &Point, anchor: &Mutex<Anchor>, now: Ti
 /// and fetching them after the finish would take longer than all the rest of the way out.
 fn rehearse(point: &Point, link: &Link, source: &dyn Followed, hints: &Hints, now: Time) {
     source.rehearse();
-    let mut stand_in = Waiting::default();
-    stand_in.machine = Some(Wait::parked(ParkReason::Plan, now));
-    std::hint::black_box(stand_in.close(point, link, &Mutex::default(), hints, now));
+    let anchor = Mutex::default();
+    std::hint::black_box(finish(&mut Wait::parked(ParkReason::Plan, now), point, &anchor, now));
+    std::hint::black_box(Waiting::default().close(point, link, &anchor, hints, now));
     drop(link.anchor.lock());
 }
 
@@ -318,10 +369,8 @@ fn spin(machine: &mut Wait, point: &Point, source: &dyn Followed, until: Time) -
     }
 }
 
-impl Drop for Waiting {
+impl Drop for Planned {
     fn drop(&mut self) {
-        if let Some(machine) = &mut self.machine {
-            machine.cancel(&CORE);
-        }
+        self.machine.cancel(&CORE);
     }
 }
