@@ -3,9 +3,7 @@
 
 use std::any::Any;
 
-use wakeline_core::Port;
-
-use crate::{Backend, Error, ErrorKind, Keep, Result};
+use crate::{AnyPort, Backend, Error, ErrorKind, Keep, Result};
 
 /// On CUDA, turns the persisting lines of the L2 cache into normal ones. May block.
 pub fn reset_persisting_l2(backend: &dyn Backend) -> Result<()> {
@@ -17,9 +15,6 @@ pub fn reset_persisting_l2(backend: &dyn Backend) -> Result<()> {
     }
     Err(Error::new(ErrorKind::Unsupported, "only CUDA has a persisting L2 cache"))
 }
-
-/// A counter of the driver's that is no queue of ours.
-pub type AnyPort = Box<dyn Port<Error = Error> + Send + Sync>;
 
 /// On Vulkan, follows another library's timeline semaphore.
 ///

@@ -129,6 +129,9 @@ impl dyn Backend {
 /// Keeps another library's handle valid. It is dropped after all of ours that need the handle.
 pub type Keep = Arc<dyn Any + Send + Sync>;
 
+/// A counter of the driver's that is no queue of ours.
+pub type AnyPort = Box<dyn Port<Error = Error> + Send + Sync>;
+
 /// How a stream's work ranks against that of the device's other streams.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -174,7 +177,8 @@ pub trait Queue: Port<Error = Error> + Send + Sync {
     /// not fatal leaves the wait to the backlog.
     fn fence(&self, value: u64) -> Result<Fence>;
 
-    /// Holds later commands until the fence's value has retired, well or badly.
+    /// Holds later commands until the device has finished with the fence's value, well or badly. The fence
+    /// is of a value that has been recorded, and all that this queue has been given is recorded too.
     fn wait(&self, fence: Fence) -> Result<()>;
 
     /// Whether the driver might block on more, as of the last query, though the queue is within

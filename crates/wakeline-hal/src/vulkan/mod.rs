@@ -30,11 +30,10 @@ use lane::Lane;
 use waiter::Waiter;
 
 use crate::common::exit;
-use crate::extensions::AnyPort;
 use crate::support::sync::Mutex;
 use crate::{
-    Backend, Code, Found, Keep, KernelInfo, Language, Memory, NativeKernel, Origin, Place, Queue,
-    RawDevice, RawStream, Result, VulkanHandles, foreign_stream,
+    AnyPort, Backend, Code, Found, Keep, KernelInfo, Language, Memory, NativeKernel, Origin, Place,
+    Queue, RawDevice, RawStream, Result, VulkanHandles, foreign_stream,
 };
 
 /// The most batches that a device keeps for streams to come.

@@ -3,8 +3,8 @@
 use std::any::Any;
 use std::fmt;
 
-use wakeline_hal::extensions::{self, AnyPort};
 use wakeline_hal::keep;
+use wakeline_hal::{AnyPort, extensions};
 
 use crate::{Bell, Device, Error, Port, Progress, Result, Watch};
 
