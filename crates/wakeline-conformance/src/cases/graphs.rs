@@ -463,7 +463,7 @@ fn the_form_can_be_forced(cx: &Context) -> Outcome {
     };
     let (native, reference) = ([1, 5, 0], [0, 0, 15]);
     assert_eq!(counts(Bench::open(cx, GraphForm::Reference)?)?, reference);
-    let is_native = ["cpu"].contains(&cx.open()?.0.info().backend);
+    let is_native = ["cpu", "cuda"].contains(&cx.open()?.0.info().backend);
     assert_eq!(has_native_form(cx)?, is_native);
     if !is_native {
         fails(counts(Bench::open(cx, GraphForm::Native)?), Unsupported, &["native graphs"]);

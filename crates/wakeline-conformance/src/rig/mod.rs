@@ -255,6 +255,10 @@ impl Keeper for Rigged<Arc<dyn Backend>> {
         let kept = self.inner.keeper().map_or(Ok(None), |keeper| keeper.keep(commands, holes))?;
         Ok(kept.inspect(|_| self.rig.native_forms.add()))
     }
+
+    fn longest(&self) -> usize {
+        self.inner.keeper().map_or(usize::MAX, |keeper| keeper.longest())
+    }
 }
 
 struct RiggedMemory(Rigged<Box<dyn Memory>>);

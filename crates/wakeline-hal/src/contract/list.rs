@@ -93,6 +93,12 @@ pub trait Keeper: Send + Sync {
     /// to run. It is dropped after the last has finished. Its other memory and its kernels stay
     /// alive until then, but may be released just before it is dropped.
     fn keep(&self, commands: &[Command], holes: &[Hole]) -> Result<Option<Box<dyn Kept>>>;
+
+    /// The most commands that [`keep`](Self::keep) takes, which is at least 1. A longer graph is kept
+    /// as several lists, so that the runtime can wait between them while the queue is full.
+    fn longest(&self) -> usize {
+        usize::MAX
+    }
 }
 
 /// What a [`Keeper`] makes.

@@ -12,7 +12,7 @@ use super::sys::{self, Address, Api, Bound, Scope, Status};
 use crate::{Argument, Command, Launch, Raw, Region, Result};
 
 /// The largest pitch that the drivers take. Few rows of a larger one fit in memory.
-const MAX_PITCH: usize = i32::MAX as usize;
+pub(super) const MAX_PITCH: usize = i32::MAX as usize;
 
 /// Queues the calls of one command. Every method has the terms of
 /// [`Queue::submit`](crate::Queue::submit), which are why its addresses are good.
@@ -112,52 +112,79 @@ impl Encoder<'_> {
             });
         }
         // CUDA's 2-D copy may refuse a pitch that it did not choose. Its 3-D copy has no such term.
-        let kind = sys::DEVICE_MEMORY.of(api);
-        let copy = sys::Copy3d {
-            from_kind: kind,
-            from,
-            from_pitch,
-            from_height: rows,
-            to_kind: kind,
-            to,
-            to_pitch,
-            to_height: rows,
-            width,
-            height: rows,
-            depth: 1,
-            ..Default::default()
-        };
+        let copy = copy_3d((from, from_pitch), (to, to_pitch), width, rows);
         self.queued(unsafe { driver.cuda_copy_3d(&copy, stream) })
     }
 
     unsafe fn launch(&mut self, launch: &Launch) -> Result<()> {
-        let buffer = |arg: &Argument| arg.region().map(address).unwrap_or_default();
-        let addresses: SmallVec<[Address; 8]> = launch.args.iter().map(buffer).collect();
-        let place = |(arg, address): (&Argument, &Address)| match arg {
-            Argument::Scalar { bytes, .. } => bytes.as_ptr().cast_mut().cast(),
-            Argument::Buffer { .. } => ptr::from_ref(address).cast_mut().cast(),
-        };
-        // The driver only reads them, and has copied them when it returns.
-        let mut args: SmallVec<[*mut c_void; 8]> =
-            launch.args.iter().zip(&addresses).map(place).collect();
-        // All are within the kernel's limits, which the driver gave as 32-bit numbers.
-        let [[a, b, c], [x, y, z]] =
-            [launch.blocks, launch.block].map(|sides| sides.map(|side| side as c_uint));
-        let (function, shared) = (launch.native::<CudaKernel>().function, launch.shared as c_uint);
-        self.queued(unsafe {
-            self.driver.launch(
-                function,
-                a,
-                b,
-                c,
-                x,
-                y,
-                z,
-                shared,
-                self.stream,
-                args.as_mut_ptr(),
-                ptr::null_mut(),
-            )
-        })
+        let Self { driver, stream, .. } = *self;
+        self.queued(with_kernel_params(launch, |params| {
+            let sys::KernelParams { function, x, y, z, shared, args, extra, .. } = *params;
+            let (a, b, c) = (params.blocks_x, params.blocks_y, params.blocks_z);
+            unsafe { driver.launch(function, a, b, c, x, y, z, shared, stream, args, extra) }
+        }))
     }
+
+    /// Launches a graph that has this many nodes.
+    pub unsafe fn launch_graph(&mut self, graph: sys::Executable, nodes: usize) -> Result<()> {
+        unsafe { self.driver.graph_launch(graph, self.stream) }.ok()?;
+        self.calls += nodes as u64;
+        Ok(())
+    }
+}
+
+/// CUDA's description of a copy of rows within the device. Each side has its pitch.
+pub(super) fn copy_3d(
+    (from, from_pitch): (Address, usize),
+    (to, to_pitch): (Address, usize),
+    width: usize,
+    rows: usize,
+) -> sys::Copy3d {
+    let kind = sys::DEVICE_MEMORY.of(Api::Cuda);
+    sys::Copy3d {
+        from_kind: kind,
+        from,
+        from_pitch,
+        from_height: rows,
+        to_kind: kind,
+        to,
+        to_pitch,
+        to_height: rows,
+        width,
+        height: rows,
+        depth: 1,
+        ..Default::default()
+    }
+}
+
+/// Lends `call` the driver's description of a launch, which points into this function's frame.
+#[inline]
+pub(super) fn with_kernel_params<R>(
+    launch: &Launch,
+    call: impl FnOnce(&sys::KernelParams) -> R,
+) -> R {
+    let buffer = |arg: &Argument| arg.region().map(address).unwrap_or_default();
+    let addresses: SmallVec<[Address; 8]> = launch.args.iter().map(buffer).collect();
+    let place = |(arg, address): (&Argument, &Address)| match arg {
+        Argument::Scalar { bytes, .. } => bytes.as_ptr().cast_mut().cast(),
+        Argument::Buffer { .. } => ptr::from_ref(address).cast_mut().cast(),
+    };
+    // The driver only reads them, and has copied them when it returns.
+    let mut args: SmallVec<[*mut c_void; 8]> =
+        launch.args.iter().zip(&addresses).map(place).collect();
+    // All are within the kernel's limits, which the driver gave as 32-bit numbers.
+    let [[blocks_x, blocks_y, blocks_z], [x, y, z]] =
+        [launch.blocks, launch.block].map(|sides| sides.map(|side| side as c_uint));
+    call(&sys::KernelParams {
+        function: launch.native::<CudaKernel>().function,
+        blocks_x,
+        blocks_y,
+        blocks_z,
+        x,
+        y,
+        z,
+        shared: launch.shared as c_uint,
+        args: args.as_mut_ptr(),
+        ..Default::default()
+    })
 }

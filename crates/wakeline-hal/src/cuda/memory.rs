@@ -13,6 +13,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::context::Context;
 use super::sys::{self, Address, Bound, fetch};
 use crate::support::sync::Mutex;
+use crate::support::unique_id;
 use crate::{Memory, Place, Region, Result};
 
 /// The free bytes that the driver's pool keeps. The runtime's own pool is the large one, but with
@@ -137,6 +138,8 @@ impl Pool {
 pub(super) struct CudaMemory {
     /// The host's address, if it is host memory.
     address: Address,
+    /// Unlike the address, it is never given to another allocation.
+    pub id: u64,
     bytes: usize,
     place: Place,
     pub context: Arc<Context>,
@@ -172,7 +175,7 @@ impl CudaMemory {
                 }
             }
         };
-        Ok(Self { address: address?, bytes, place, context })
+        Ok(Self { address: address?, id: unique_id(), bytes, place, context })
     }
 }
 

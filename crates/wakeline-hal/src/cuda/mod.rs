@@ -15,6 +15,7 @@ mod compile;
 mod context;
 mod device;
 mod events;
+mod graph;
 mod image;
 mod kernel;
 mod marks;
@@ -32,7 +33,7 @@ pub(super) use device::{adopt, find};
 use sys::{Api, Scope, fetch};
 
 use crate::{
-    Backend, Code, Compiled, Keep, KernelInfo, Memory, NativeKernel, Origin, Place, Queue,
+    Backend, Code, Compiled, Keep, Keeper, KernelInfo, Memory, NativeKernel, Origin, Place, Queue,
     RawDevice, Result,
 };
 
@@ -95,6 +96,11 @@ impl Backend for Cuda {
 
     fn fills(&self, pattern: &[u8]) -> bool {
         matches!(pattern.len(), 1 | 2 | 4)
+    }
+
+    fn keeper(&self) -> Option<&dyn Keeper> {
+        // The table has none of HIP's graph calls, which have been reported to read stale arguments.
+        graph::is_supported(self.0.driver).then_some(self)
     }
 
     fn reaches(&self, other: RawDevice) -> bool {

@@ -1,5 +1,6 @@
 //! A stream as a counter: what is put into it.
 
+use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
@@ -10,6 +11,7 @@ use super::activity::Tally;
 use super::command::Encoder;
 use super::context::{Context, new_stream};
 use super::events::Event;
+use super::graph::{Chain, KeptGraph};
 use super::marks::{Mark, Marks, Timing};
 use super::sys::{self, Api, Bound, Scope};
 use crate::{
@@ -18,7 +20,7 @@ use crate::{
 };
 
 /// A launch blocks once about 1,000 calls are pending on a stream. Writes, records and waits are
-/// counted as well, and this leaves room for the longest command and for some foreign work.
+/// counted as well, and this leaves room for the longest command or graph, and for some foreign work.
 pub(super) const MOST_CALLS: usize = 640;
 
 /// The atomics are only set by the thread whose turn it is to submit.
@@ -127,11 +129,17 @@ impl CudaQueue {
         Some(twin)
     }
 
-    /// Puts a command other than a stamp into the stream. `Err` means that none of it is there.
-    ///
-    /// # Safety
-    /// The terms of [`Queue::submit`].
-    unsafe fn encode(&self, driver: &Bound, value: u64, command: &mut Command) -> Result<()> {
+    /// Has `work` put the commands with these values into the stream. `Err` means that none of them is
+    /// there. They are no stamps or records.
+    #[inline]
+    fn encode(
+        &self,
+        driver: &Bound,
+        values: RangeInclusive<u64>,
+        is_closure: bool,
+        work: impl FnOnce(&mut Encoder<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let (first, last) = values.into_inner();
         let context = &*self.marks.context;
         if let Some(pool) = &context.pool {
             let mut seen = self.allocations_seen.load(Relaxed);
@@ -140,10 +148,8 @@ impl CudaQueue {
             self.allocations_seen.store(seen, Relaxed);
         }
         let mut encoder = Encoder { context, driver, stream: self.marks.stream, calls: 0 };
-        let is_closure = matches!(command, Command::Foreign { .. });
         let _closure = is_closure.then(|| context.activity.enter_closure(&self.tally));
-        // SAFETY: by this function's terms.
-        let mut result = unsafe { encoder.encode(command) };
+        let mut result = work(&mut encoder);
         let (calls, is_adopted) = (self.count(encoder.calls), self.marks.owner.is_some());
         if is_closure {
             self.exposed.store(true, Relaxed);
@@ -154,15 +160,73 @@ impl CudaQueue {
             // begun a capture, which would then have this command.
             let driver = self.bind().inspect_err(|error| _ = self.captured.set(error.clone()));
             // The owner may also begin one later, and then no record could cover this command.
-            let mark = |driver| if is_adopted { self.mark(&driver, value, None) } else { Ok(()) };
+            let mark = |driver| if is_adopted { self.mark(&driver, last, None) } else { Ok(()) };
             result = result.and(driver.and_then(mark));
         }
         match result {
             Err(error) if encoder.calls > 0 => {
-                self.marks.fail(value, error);
+                self.marks.fail(first, error);
                 Ok(())
             }
             result => result,
+        }
+    }
+
+    /// Queues the commands one by one.
+    ///
+    /// # Safety
+    /// The terms of [`Queue::submit`].
+    #[inline]
+    unsafe fn submit_each(&self, list: List<'_>) -> Taken {
+        let mut bound = None;
+        let queue = |value, command: &mut Command| {
+            let is_marked = self.tally.calls.load(Relaxed) == self.marked.load(Relaxed);
+            if is_marked && matches!(command, Command::Record) {
+                self.marks.extend(value);
+                return Ok(());
+            }
+            // Where other code may begin a capture, each command has to look for one.
+            bound.take_if(|_| self.exposed.load(Relaxed));
+            let driver = match &bound {
+                Some(driver) => driver,
+                None => bound.insert(self.bind()?),
+            };
+            match command {
+                Command::Stamp(stamp) => self.mark(driver, value, Some(stamp.clone())),
+                Command::Record | Command::Foreign { closure: None, .. } => {
+                    self.mark(driver, value, None)
+                }
+                _ => {
+                    let is_closure = matches!(command, Command::Foreign { .. });
+                    // SAFETY: by this function's terms.
+                    self.encode(driver, value..=value, is_closure, |it| unsafe {
+                        it.encode(command)
+                    })
+                }
+            }
+        };
+        list.each(|| self.is_full(), queue)
+    }
+
+    /// Launches `chain` in place of the commands, unless it cannot be given their values.
+    ///
+    /// # Safety
+    /// The terms of [`Queue::submit`], and the chain was made of these commands.
+    unsafe fn submit_chain(&self, chain: &Chain, list: List<'_>) -> Taken {
+        let launched = self.bind().and_then(|driver| {
+            if !chain.update(&driver, list.commands)? {
+                return Ok(false);
+            }
+            // SAFETY: the graph now does what the commands do.
+            let launch = |it: &mut Encoder<'_>| unsafe {
+                it.launch_graph(chain.executable, list.commands.len())
+            };
+            self.encode(&driver, list.first..=list.last(), false, launch).map(|()| true)
+        });
+        match launched {
+            // SAFETY: by this function's terms.
+            Ok(false) => unsafe { self.submit_each(list) },
+            launched => list.all_or_none(launched.map(drop)),
         }
     }
 }
@@ -215,29 +279,29 @@ impl Port for CudaQueue {
 
 impl Queue for CudaQueue {
     unsafe fn submit(&self, list: List<'_>) -> Taken {
-        let mut bound = None;
-        let queue = |value, command: &mut Command| {
-            let is_marked = self.tally.calls.load(Relaxed) == self.marked.load(Relaxed);
-            if is_marked && matches!(command, Command::Record) {
-                self.marks.extend(value);
-                return Ok(());
-            }
-            // Where other code may begin a capture, each command has to look for one.
-            bound.take_if(|_| self.exposed.load(Relaxed));
-            let driver = match &bound {
-                Some(driver) => driver,
-                None => bound.insert(self.bind()?),
-            };
-            match command {
-                Command::Stamp(stamp) => self.mark(driver, value, Some(stamp.clone())),
-                Command::Record | Command::Foreign { closure: None, .. } => {
-                    self.mark(driver, value, None)
-                }
-                // SAFETY: by this function's terms.
-                _ => unsafe { self.encode(driver, value, command) },
-            }
+        let Some(KeptGraph(runs)) = list.kept.map(|kept| kept.native()) else {
+            // SAFETY: by this function's terms.
+            return unsafe { self.submit_each(list) };
         };
-        list.each(|| self.is_full(), queue)
+        for (run, chain) in runs {
+            if run.start > 0 && self.is_full() {
+                return Taken { count: run.start, refusal: None };
+            }
+            let (first, commands) =
+                (list.first + run.start as u64, &mut list.commands[run.clone()]);
+            let part = List { first, commands, kept: None, in_burst: list.in_burst };
+            // SAFETY: by this function's terms. The chain was made of these commands.
+            let Taken { count, refusal } = unsafe {
+                match chain {
+                    Some(chain) => self.submit_chain(chain, part),
+                    None => self.submit_each(part),
+                }
+            };
+            if count < run.len() {
+                return Taken { count: run.start + count, refusal };
+            }
+        }
+        list.all_or_none(Ok(()))
     }
 
     fn flush(&self) -> Result<()> {

@@ -32,6 +32,7 @@ pub struct Side2d {
 
 /// The fields that `CUDA_MEMCPY3D` has for each side.
 #[repr(C)]
+#[derive(Default)]
 pub struct Side3d {
     x: usize,
     y: usize,
@@ -52,6 +53,22 @@ pub struct Pitched<S, const N: usize> {
     from: S,
     to: S,
     size: [usize; N],
+}
+
+/// `CUDA_MEMCPY3D`.
+pub type Copy3d = Pitched<Side3d, 3>;
+
+impl Copy3d {
+    /// A copy of `rows` runs of `width` bytes within the device, which have no gaps between them.
+    pub fn dense(to: usize, from: usize, width: usize, rows: usize) -> Self {
+        let side = |device| Side3d { memory_type: 2, device, pitch: width, ..Side3d::default() };
+        Self { from: side(from), to: side(to), size: [width, rows, 1] }
+    }
+
+    /// The target, the source and the size.
+    pub(super) fn sides(&self) -> Result<(Side, Side, [usize; 3])> {
+        Ok((self.to.side(self.size)?, self.from.side(self.size)?, self.size))
+    }
 }
 
 fn side(
@@ -79,9 +96,12 @@ impl Side2d {
 }
 
 impl Side3d {
-    fn side(&self, [width, height, _]: [usize; 3]) -> Result<Side> {
+    fn side(&self, [width, height, depth]: [usize; 3]) -> Result<Side> {
         valid(self.level == 0 && self.reserved == 0)?;
-        valid(self.x + width <= self.pitch && self.y + height <= self.height)?;
+        // One row needs no pitch, and one layer no height.
+        let fits_pitch = (self.x + width..=device::MAX_PITCH).contains(&self.pitch);
+        valid(fits_pitch || (self.pitch, height, depth) == (0, 1, 1))?;
+        valid(self.y + height <= self.height || (self.height, depth) == (0, 1))?;
         let offset = (self.z * self.height + self.y) * self.pitch + self.x;
         let steps = [self.pitch, self.pitch * self.height];
         side(self.memory_type, [self.host, self.device], offset, steps)
@@ -155,9 +175,9 @@ exports! { call;
         let Pitched { from, to, size: [width, height] } = copy.as_ref().ok_or(INVALID_VALUE)?;
         call.copy_pitched(to.side(*width)?, from.side(*width)?, [*width, *height, 1], stream)
     }
-    fn cuMemcpy3DAsync_v2(copy: *const Pitched<Side3d, 3>, stream: Handle) {
-        let Pitched { from, to, size } = copy.as_ref().ok_or(INVALID_VALUE)?;
-        call.copy_pitched(to.side(*size)?, from.side(*size)?, *size, stream)
+    fn cuMemcpy3DAsync_v2(copy: *const Copy3d, stream: Handle) {
+        let (to, from, size) = copy.as_ref().ok_or(INVALID_VALUE)?.sides()?;
+        call.copy(to, from, size, stream)
     }
     fn hipMemcpy2DAsync(
         to: usize, to_pitch: usize, from: usize, from_pitch: usize,

@@ -32,11 +32,14 @@ mod compiler;
 mod control;
 mod device;
 mod errors;
+mod graph;
 mod memory;
 mod module;
 mod stream;
 
-pub use self::{compiler::*, control::*, device::*, errors::*, memory::*, module::*, stream::*};
+pub use self::{
+    compiler::*, control::*, device::*, errors::*, graph::*, memory::*, module::*, stream::*,
+};
 
 /// The exports that later drivers added, each with the first CUDA version or ROCm major to have it.
 pub(crate) const NEWER: [(&str, i32); 8] = [
@@ -56,6 +59,7 @@ pub fn names() -> impl Iterator<Item = &'static str> {
         compiler::NAMES,
         device::NAMES,
         errors::NAMES,
+        graph::NAMES,
         memory::NAMES,
         module::NAMES,
         stream::NAMES,

@@ -94,6 +94,7 @@ exports! { call;
         if !extra.is_null() {
             unsupported("passing arguments in `extra`");
         }
-        call.launch(function, [[grid_x, grid_y, grid_z], [block_x, block_y, block_z]], shared, stream, arguments)
+        let kernel = call.kernel_call(function, [[grid_x, grid_y, grid_z], [block_x, block_y, block_z]], shared, arguments)?;
+        call.launch(kernel, stream)
     }
 }

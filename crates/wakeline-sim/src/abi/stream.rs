@@ -73,5 +73,4 @@ exports! { call;
     fn cuStreamEndCapture | hipStreamEndCapture(stream: Handle, graph: *mut Handle) {
         put(graph, call.end_capture(stream)?)
     }
-    fn cuGraphDestroy | hipGraphDestroy(graph: Handle) { valid(graph != 0).map(|()| call.destroy_graph(graph)) }
 }

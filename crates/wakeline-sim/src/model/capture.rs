@@ -1,9 +1,9 @@
-//! Graph capture. Captured work is dropped, and a call that would spoil a capture is a breach.
+//! Graph capture. Captured work goes into a graph, and a call that would spoil a capture is a breach.
 
 use std::cell::Cell;
 
 use super::stream::Kind;
-use super::{Api, Call, Handle, ILLEGAL_STATE, Result, World, stale, valid};
+use super::{Api, Call, Graph, Handle, ILLEGAL_STATE, Result, World, valid};
 
 const GLOBAL: u32 = 0;
 pub const RELAXED: u32 = 2;
@@ -18,8 +18,7 @@ pub struct Capture {
     mode: u32,
     thread: libc::pid_t,
     is_spoilt: bool,
-    /// The allocations that the captured work names.
-    pub(super) bases: Vec<usize>,
+    pub(super) graph: Graph,
 }
 
 fn this_thread() -> libc::pid_t {
@@ -77,7 +76,7 @@ impl Call {
         }
         self.captures.insert(
             stream,
-            Capture { mode, thread: this_thread(), is_spoilt: false, bases: Vec::new() },
+            Capture { mode, thread: this_thread(), is_spoilt: false, graph: Graph::default() },
         );
         Ok(())
     }
@@ -90,12 +89,6 @@ impl Call {
         if capture.is_spoilt {
             return Err(CAPTURE_INVALIDATED);
         }
-        let graph = self.new_handle();
-        self.graphs.insert(graph, capture.bases);
-        Ok(graph)
-    }
-
-    pub fn destroy_graph(&mut self, graph: Handle) {
-        self.graphs.remove(&graph).unwrap_or_else(|| stale("graph", graph));
+        Ok(self.add_graph(capture.graph))
     }
 }

@@ -242,6 +242,7 @@ impl Call {
         self.allocations.retain(|_, memory| memory.context != handle);
         self.pools.retain(|_, context| *context != handle);
         self.modules.retain(|_, module| module.context != handle);
+        self.executables.retain(|_, graph| graph.context != handle);
         self.forget_unloaded_functions();
     }
 }

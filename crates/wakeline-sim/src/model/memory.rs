@@ -89,6 +89,7 @@ impl Region {
 
 pub struct Allocation {
     pub context: Handle,
+    identity: Identity,
     /// The flags of pinned memory.
     pub(super) pinned: Option<u32>,
     pool: Option<Handle>,
@@ -96,6 +97,22 @@ pub struct Allocation {
     /// Where pool memory was allocated.
     birth: Clock,
     uses: Clock,
+}
+
+/// Which allocation an address is in, and what kind of memory that is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Identity {
+    serial: Handle,
+    context: Handle,
+    is_pinned: bool,
+    pub is_pooled: bool,
+}
+
+impl Identity {
+    /// Whether both are of one kind and one context.
+    pub fn is_like(&self, other: &Self) -> bool {
+        *self == Self { serial: self.serial, ..*other }
+    }
 }
 
 impl Allocation {
@@ -125,11 +142,16 @@ impl Call {
         let block = Block::new(len, pinned.is_some())?;
         let address = match pinned {
             Some(_) => block.start().expose_provenance(),
-            None => FIRST_ADDRESS + self.addresses,
+            None => match self.vacant.iter().rposition(|(vacant, _)| *vacant == len) {
+                Some(place) => self.vacant.remove(place).1,
+                None => FIRST_ADDRESS + self.addresses,
+            },
         };
         self.addresses += len.next_multiple_of(ALIGNMENT) + ALIGNMENT;
         let (birth, uses) = Default::default();
-        let allocation = Allocation { context, pinned, pool: None, block, birth, uses };
+        let (serial, is_pinned) = (self.new_handle(), pinned.is_some());
+        let identity = Identity { serial, context, is_pinned, is_pooled: false };
+        let allocation = Allocation { context, identity, pinned, pool: None, block, birth, uses };
         self.allocations.insert(address, allocation);
         Ok(address)
     }
@@ -159,6 +181,7 @@ impl Call {
         let birth = self.submit(stream, Work::Delay(self.settings.pool_delay), &Clock::default());
         if let Some(memory) = self.allocations.get_mut(&address) {
             (memory.pool, memory.uses, memory.birth) = (pool, birth.clone(), birth);
+            memory.identity.is_pooled = true;
         }
         Ok(address)
     }
@@ -169,9 +192,12 @@ impl Call {
         };
         require!(memory.pinned.is_some() == is_pinned, "the wrong free for a {}", memory.kind());
         self.require_current(memory.kind(), memory.context);
-        let is_in_graph = self.graphs.values().any(|bases| bases.contains(&address));
+        let is_in_graph = self.graphs.values().any(|graph| graph.captured.contains(&address));
         require!(!is_in_graph, "a {} is freed while a graph names it", memory.kind());
         self.spoils_captures();
+        if self.settings.reuse && !is_pinned {
+            self.vacant.push((memory.block.len, address));
+        }
         memory
     }
 
@@ -208,6 +234,10 @@ impl Call {
         (offset <= memory.block.len).then(|| Region { block: memory.block.clone(), offset, base })
     }
 
+    pub(super) fn identify(&self, address: usize) -> Option<Identity> {
+        self.region(address).map(|region| self.allocations[&region.base].identity)
+    }
+
     /// Memory that the device of `context` can reach. Pinned memory is open to all.
     pub(super) fn reach(&self, address: usize, context: Handle) -> Region {
         let Some(region) = self.region(address) else {
@@ -234,7 +264,7 @@ impl Call {
     pub(super) fn submit_using(&mut self, stream: Handle, work: Work, bases: &[usize]) -> Clock {
         let (before, done) = (self.before(stream), self.submit(stream, work, &Clock::default()));
         if let Some(capture) = self.captures.get_mut(&stream) {
-            capture.bases.extend(bases);
+            capture.graph.captured.extend(bases);
         }
         for base in bases {
             if let Some(memory) = self.allocations.get_mut(base) {

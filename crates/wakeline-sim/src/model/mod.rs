@@ -1,12 +1,13 @@
 //! The one driver behind both APIs. All of it is in [`World`], behind one lock, which is let go
 //! only to wait, to compile and to run a stream's work.
 //!
-//! Handles and device addresses are never reused, so a stale one is always recognised.
+//! Handles are never reused, so a stale one is always recognised. Nor by default are device addresses.
 
 mod capture;
 mod context;
 pub mod device;
 mod event;
+mod graph;
 mod hold;
 mod memory;
 mod module;
@@ -22,8 +23,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+pub use self::graph::{Action, Graph};
 pub use self::memory::Region;
-pub use self::transfer::{Side, Space};
+pub use self::transfer::{Fill, Side, Space};
 pub use self::worker::Work;
 use crate::code::compile::Program;
 use crate::rules::{self, DOING, IN_HOST_FUNCTION};
@@ -70,10 +72,12 @@ pub struct World {
     pub initialized: bool,
     /// The library's exit handler has run.
     torn_down: bool,
-    /// The allocations that each graph names.
-    graphs: HashMap<Handle, Vec<usize>>,
+    graphs: HashMap<Handle, Graph>,
+    executables: HashMap<Handle, graph::Executable>,
     handles: usize,
     addresses: usize,
+    /// The length and the address of each freed device allocation, while the `reuse` setting is on.
+    vacant: Vec<(usize, usize)>,
     contexts: HashMap<Handle, context::Context>,
     streams: HashMap<Handle, stream::Stream>,
     captures: HashMap<Handle, capture::Capture>,
@@ -140,6 +144,7 @@ impl World {
             .chain(self.allocations.values().map(|memory| (memory.context, memory.kind())))
             .chain(self.pools.values().map(|context| (*context, "pool")))
             .chain(self.modules.values().map(|module| (module.context, "module")))
+            .chain(self.executables.values().map(|graph| (graph.context, "executable graph")))
             .filter_map(|(context, kind)| of(context).then_some(kind))
             .collect()
     }

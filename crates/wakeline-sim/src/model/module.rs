@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString, c_void};
 
 use super::order::Clock;
 use super::{
-    Api, Call, Handle, INVALID_VALUE, NOT_FOUND, Result, Work, World, device, stale, valid,
+    Action, Api, Call, Handle, INVALID_VALUE, NOT_FOUND, Result, Work, World, device, stale, valid,
 };
 use crate::code::twins::{self, Argument, Launch};
 use crate::code::{Entry, image};
@@ -24,6 +24,16 @@ pub struct Function {
     pub max_shared: u32,
     pub loaded: bool,
     module: Handle,
+}
+
+/// A launch, with its arguments copied.
+#[derive(Clone)]
+pub struct KernelCall {
+    function: Handle,
+    grid: [u32; 3],
+    block: [u32; 3],
+    shared: u32,
+    values: Vec<Vec<u8>>,
 }
 
 impl World {
@@ -116,18 +126,27 @@ impl Call {
 
     /// # Safety
     /// `values` points to a pointer to each of the function's arguments.
-    pub unsafe fn launch(
+    pub unsafe fn kernel_call(
         &mut self,
-        handle: Handle,
+        function: Handle,
         [grid, block]: [[u32; 3]; 2],
         shared: u32,
-        stream: Handle,
         values: *const *const c_void,
-    ) -> Result {
-        let (stream, context, api) = (self.stream_with_room(stream)?, self.current(), self.api);
-        let Function { name, sizes, max_shared, module, .. } = self.loaded_function(handle)?;
-        let (twin, module) = (twins::find(&name.to_string_lossy(), sizes), *module);
-        valid(shared <= *max_shared && (sizes.is_empty() || !values.is_null()))?;
+    ) -> Result<KernelCall> {
+        let sizes = &self.loaded_function(function)?.sizes;
+        valid(sizes.is_empty() || !values.is_null())?;
+        // SAFETY: the caller's promise.
+        let read = |(index, size): (usize, &usize)| unsafe {
+            std::slice::from_raw_parts(values.add(index).read().cast(), *size).to_vec()
+        };
+        let values = sizes.iter().enumerate().map(read).collect();
+        Ok(KernelCall { function, grid, block, shared, values })
+    }
+
+    /// Refuses a launch that is beyond the limits of its kernel or the device.
+    pub(super) fn check_launch(&mut self, call: &KernelCall) -> Result {
+        let (KernelCall { function, grid, block, shared, .. }, api) = (call, self.api);
+        valid(*shared <= self.function(*function)?.max_shared)?;
         let fits = |side: usize| {
             let threads = u64::from(grid[side]) * u64::from(block[side]);
             (1..=api.max_grid()[side]).contains(&grid[side])
@@ -137,25 +156,30 @@ impl Call {
         if !(0..3).all(fits) || block.iter().product::<u32>() > device::MAX_THREADS {
             return Err(if api == Api::Hip { HIP_INVALID_CONFIGURATION } else { INVALID_VALUE });
         }
+        Ok(())
+    }
+
+    pub fn launch(&mut self, call: KernelCall, stream: Handle) -> Result {
+        let (stream, context) = (self.stream_with_room(stream)?, self.current());
+        let KernelCall { function, grid, block, shared, .. } = call;
+        let Function { name, sizes, module, .. } = self.function(function)?;
+        let (twin, module) = (twins::find(&name.to_string_lossy(), sizes), *module);
+        self.check_launch(&call)?;
         let mut bases = Vec::new();
-        let read = |(index, parameter): (usize, &twins::Parameter)| {
-            // SAFETY: the caller's promise. The twin's sizes are the function's.
-            let bytes = unsafe {
-                std::slice::from_raw_parts(values.add(index).read().cast(), parameter.size())
-            };
-            match parameter.address(bytes) {
-                None | Some(0) => Argument::Bytes(bytes.into()),
+        let read =
+            |(bytes, parameter): (&Vec<u8>, &twins::Parameter)| match parameter.address(bytes) {
+                None | Some(0) => Argument::Bytes(bytes.clone()),
                 Some(address) => {
                     let region = self.reach(address, context);
                     bases.push(region.base);
                     Argument::Memory(region)
                 }
-            }
-        };
-        let arguments = twin.parameters.iter().enumerate().map(read).collect();
+            };
+        let arguments = call.values.iter().zip(twin.parameters).map(read).collect();
         let launch = Launch { twin, grid, block, shared, arguments };
         let done = self.submit_using(stream, Work::Kernel(launch), &bases);
         self.module(module).uses.merge(&done);
+        self.capture_node(stream, || Action::Kernel(call));
         Ok(())
     }
 }

@@ -192,9 +192,10 @@ impl Call {
     }
 
     /// Queues `work` behind `after`, on a stream from [`stream_with_room`](Self::stream_with_room).
-    /// Gives all that is done once it is. Captured work never runs.
+    /// Gives all that is done once it is. Captured work is dropped, unless the caller makes it a node.
     pub fn submit(&mut self, handle: Handle, work: Work, after: &Clock) -> Clock {
-        if self.captures.contains_key(&handle) {
+        if let Some(capture) = self.captures.get_mut(&handle) {
+            capture.graph.dropped += 1;
             return Clock::default();
         }
         let mut before = self.before(handle);

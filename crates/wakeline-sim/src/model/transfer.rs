@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use super::{Api, Call, Handle, NOT_SUPPORTED, Region, Result, Work, device, valid};
+use super::{Action, Api, Call, Handle, NOT_SUPPORTED, Region, Result, Work, device, valid};
 use crate::rules::FOREIGN;
 use crate::settings::Writes;
 
@@ -35,6 +35,24 @@ impl Side {
     fn span(&self, [width, height, depth]: [usize; 3]) -> usize {
         let rows = (height - 1).saturating_mul(self.steps[0]);
         (depth - 1).saturating_mul(self.steps[1]).saturating_add(rows).saturating_add(width)
+    }
+}
+
+/// Sets `height` rows, a `pitch` apart, of `width` elements of `element` bytes.
+#[derive(Clone, Copy)]
+pub struct Fill {
+    pub address: usize,
+    pub pitch: usize,
+    pub value: u32,
+    pub element: usize,
+    pub width: usize,
+    pub height: usize,
+}
+
+impl Fill {
+    /// All but its address and its value. One row has no pitch.
+    pub(super) fn shape(&self) -> [usize; 4] {
+        [self.element, self.width, self.height, if self.height == 1 { 0 } else { self.pitch }]
     }
 }
 
@@ -103,6 +121,9 @@ impl Call {
             unsafe { copy_rows((start, to), (source.start(), from), size) };
         };
         let done = self.submit_using(stream, Work::Transfer(Box::new(copy)), &bases);
+        if !bases.contains(&0) {
+            self.capture_node(stream, || Action::Copy { to, from, size });
+        }
         if bases[1] == 0 { self.wait(&done, true).map(|()| done.reveal()) } else { Ok(()) }
     }
 
@@ -123,21 +144,41 @@ impl Call {
         unsafe { self.copy(to, from, size, stream) }
     }
 
-    pub fn fill<T>(&mut self, address: usize, value: T, count: usize, stream: Handle) -> Result
-    where
-        T: Copy + Send + 'static,
-    {
+    pub fn fill<T: Into<u32>>(
+        &mut self,
+        address: usize,
+        value: T,
+        width: usize,
+        stream: Handle,
+    ) -> Result {
+        let (value, element) = (value.into(), size_of::<T>());
+        self.fill_rows(Fill { address, pitch: 0, value, element, width, height: 1 }, stream)
+    }
+
+    pub(super) fn fill_rows(&mut self, fill: Fill, stream: Handle) -> Result {
         let (stream, context) = (self.stream_with_room(stream)?, self.current());
-        if count > 0 {
-            let region = self.reach(address, context);
-            region.require_room(count.saturating_mul(size_of::<T>()), size_of::<T>());
-            let base = region.base;
-            // SAFETY: the region has the room and the alignment.
-            let fill = move || unsafe {
-                std::slice::from_raw_parts_mut(region.start().cast(), count).fill(value);
-            };
-            self.submit_using(stream, Work::Transfer(Box::new(fill)), &[base]);
+        let Fill { address, pitch, value, element, width, height } = fill;
+        if width == 0 {
+            return Ok(());
         }
+        let (region, row) = (self.reach(address, context), width.saturating_mul(element));
+        region.require_room(pitch.saturating_mul(height - 1).saturating_add(row), element);
+        let base = region.base;
+        let work = move || {
+            for start in (0..height).map(|y| region.start().wrapping_add(y * pitch)) {
+                // SAFETY: the region has the room.
+                let row = unsafe { std::slice::from_raw_parts_mut(start, row) };
+                row[..element].copy_from_slice(&value.to_le_bytes()[..element]);
+                // By doubling, which is quick in an unoptimised build too.
+                let mut filled = element;
+                while filled < row.len() {
+                    row.copy_within(..filled.min(row.len() - filled), filled);
+                    filled *= 2;
+                }
+            }
+        };
+        self.submit_using(stream, Work::Transfer(Box::new(work)), &[base]);
+        self.capture_node(stream, || Action::Fill(fill));
         Ok(())
     }
 
@@ -164,7 +205,11 @@ impl Call {
             Writes::Lost => (0, Work::Nothing),
             Writes::Absent | Writes::Refused => return Err(NOT_SUPPORTED),
         };
+        // HIP's write passes a capture by, and runs.
+        let passed = (self.api == Api::Hip).then(|| self.captures.remove_entry(&stream)).flatten();
         self.submit_using(stream, work, &[base]);
+        self.capture_node(stream, || Action::Write { address, value });
+        self.captures.extend(passed);
         Ok(())
     }
 }

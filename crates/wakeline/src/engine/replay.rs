@@ -4,8 +4,8 @@
 //! runs in order, so its replays never overlap. A replay puts its values into the copy's holes, lends
 //! the commands to the queue as a list, and takes its buffers out again.
 //!
-//! A replay is cut into *pieces* at each closure and at its mark. Where the back end has a native form,
-//! each piece gets one, made on a worker when it is first needed.
+//! A replay is cut into *pieces* at each closure, at its mark, and to the longest list that the back end
+//! keeps. Where the back end has a native form, each piece gets one, made on a worker when it is first needed.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -71,6 +71,8 @@ pub(super) struct StreamCopy {
     scratch: Vec<(Arc<dyn Backing>, Option<Point>)>,
     /// Unset where no native form is used.
     forms: Option<Mutex<Forms>>,
+    /// Pieces are also cut at each multiple of this many commands.
+    longest: usize,
 }
 
 #[derive(Default)]
@@ -98,10 +100,10 @@ impl StreamCopy {
             let region = commands[hole.command].region_mut(hole.part);
             region.expect("scratch is in a region").block = block.clone();
         }
-        let is_native =
-            device.graph_form != GraphForm::Reference && device.backend.keeper().is_some();
-        let (commands, forms) = (Mutex::new(commands), is_native.then(Mutex::default));
-        Ok(Self { template: template.clone(), commands, scratch, forms })
+        let keeper = device.backend.keeper().filter(|_| device.graph_form != GraphForm::Reference);
+        let (commands, forms) = (Mutex::new(commands), keeper.map(|_| Mutex::default()));
+        let longest = keeper.map_or(usize::MAX, |keeper| keeper.longest());
+        Ok(Self { template: template.clone(), commands, scratch, forms, longest })
     }
 
     /// What a replay has to wait for until its scratch is there.
@@ -153,6 +155,8 @@ impl Replay {
         if end == self.next {
             return (end..end + 1, false);
         }
+        let cut = self.next - self.next % self.copy.longest;
+        (start, end) = (start.max(cut), end.min(cut.saturating_add(self.copy.longest)));
         match self.mark {
             Some(mark) if mark <= self.next => start = start.max(mark),
             Some(mark) => end = end.min(mark),

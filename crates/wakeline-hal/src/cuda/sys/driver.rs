@@ -94,6 +94,18 @@ functions! {
             pool_alloc(address: *mut Address, bytes: usize, pool: Pool, stream: Stream) = "cuMemAllocFromPoolAsync" | "hipMallocFromPoolAsync";
             pool_free(address: Address, stream: Stream) = "cuMemFreeAsync" | "hipFreeAsync";
 
+            graph_create(graph: *mut Graph, flags: c_uint) = "cuGraphCreate" | "";
+            graph_destroy(graph: Graph) = "cuGraphDestroy" | "";
+            add_kernel(node: *mut Node, graph: Graph, after: *const Node, count: usize, params: *const KernelParams) = "cuGraphAddKernelNode_v2" | "";
+            add_copy(node: *mut Node, graph: Graph, after: *const Node, count: usize, params: *const Copy3d, context: Context) = "cuGraphAddMemcpyNode" | "";
+            add_fill(node: *mut Node, graph: Graph, after: *const Node, count: usize, params: *const FillParams, context: Context) = "cuGraphAddMemsetNode" | "";
+            instantiate(executable: *mut Executable, graph: Graph, flags: u64) = "cuGraphInstantiateWithFlags" | "";
+            update_kernel(executable: Executable, node: Node, params: *const KernelParams) = "cuGraphExecKernelNodeSetParams_v2" | "";
+            update_copy(executable: Executable, node: Node, params: *const Copy3d, context: Context) = "cuGraphExecMemcpyNodeSetParams" | "";
+            update_fill(executable: Executable, node: Node, params: *const FillParams, context: Context) = "cuGraphExecMemsetNodeSetParams" | "";
+            graph_launch(executable: Executable, stream: Stream) = "cuGraphLaunch" | "";
+            executable_destroy(executable: Executable) = "cuGraphExecDestroy" | "";
+
             function_count(count: *mut c_uint, module: Module) = "cuModuleGetFunctionCount" | "";
             list_functions(functions: *mut Function, count: c_uint, module: Module) = "cuModuleEnumerateFunctions" | "";
             function_name(name: *mut *const c_char, function: Function) = "cuFuncGetName" | "";

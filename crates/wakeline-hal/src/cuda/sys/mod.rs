@@ -49,6 +49,9 @@ handles! {
     Module = "CUmodule" | "hipModule_t";
     Function = "CUfunction" | "hipFunction_t";
     Pool = "CUmemoryPool" | "hipMemPool_t";
+    Graph = "CUgraph" | "";
+    Node = "CUgraphNode" | "";
+    Executable = "CUgraphExec" | "";
     Program = "nvrtcProgram" | "hiprtcProgram";
     Address = "CUdeviceptr" | "hipDeviceptr_t";
 }
@@ -197,6 +200,31 @@ layouts! {
         width: usize = "WidthInBytes",
         height: usize = "Height",
         depth: usize = "Depth",
+    }
+
+    KernelParams = "CUDA_KERNEL_NODE_PARAMS_v2" | "" {
+        function: Function = "func",
+        blocks_x: c_uint = "gridDimX",
+        blocks_y: c_uint = "gridDimY",
+        blocks_z: c_uint = "gridDimZ",
+        x: c_uint = "blockDimX",
+        y: c_uint = "blockDimY",
+        z: c_uint = "blockDimZ",
+        shared: c_uint = "sharedMemBytes",
+        args: *mut *mut c_void = "kernelParams",
+        extra: *mut *mut c_void = "extra",
+        // These two are read only if there is no function.
+        kernel: usize = "kern",
+        context: Context = "ctx",
+    }
+
+    FillParams = "CUDA_MEMSET_NODE_PARAMS_v1" | "" {
+        to: Address = "dst",
+        pitch: usize = "pitch",
+        value: c_uint = "value",
+        element: c_uint = "elementSize",
+        width: usize = "width",
+        height: usize = "height",
     }
 }
 

@@ -3,6 +3,8 @@
 
 use std::cell::Cell;
 use std::hint::black_box;
+use std::thread::sleep;
+use std::time::Duration;
 
 use super::Parameter::{Bytes, Pointer};
 use super::{Launch, Parameter, Twin};
@@ -24,6 +26,8 @@ pub const ALL: &[Twin] = &[
     twin("fold", &[WORD, WORD, Pointer, Pointer, Pointer], fold),
     // The benchmark.
     twin("busy", &[Bytes(8), WORD, Pointer], busy),
+    // The simulator's own tests: it takes this many microseconds, and no CPU.
+    twin("nap", &[WORD], |launch| sleep(Duration::from_micros(launch.scalar::<u32>(0).into()))),
 ];
 
 pub const fn twin(name: &'static str, parameters: &'static [Parameter], run: fn(&Launch)) -> Twin {

@@ -123,7 +123,7 @@ fn its_streams_can_be_awaited() {
 }
 
 /// Runs `call` while a capture begins just after wakeline has looked for one. The graph stays.
-fn overtaken_by_a_capture(theirs: &CudaStream, call: impl FnOnce() -> wakeline::Result<()>) {
+pub fn overtaken_by_a_capture(theirs: &CudaStream, call: impl FnOnce() -> wakeline::Result<()>) {
     set("capture=on");
     fails(call(), InvalidInput, &["capturing"]);
     out(|graph| ok!(cuStreamEndCapture(theirs.cu_stream().addr(), graph)));

@@ -4,6 +4,8 @@ mod raw;
 mod compilers;
 mod contexts;
 mod faults;
+mod graph_rules;
+mod graphs;
 mod harness;
 mod injection;
 mod interop;
@@ -26,12 +28,14 @@ pub fn main() -> ExitCode {
     let mut tests = harness::Tests::default();
     let topics = [
         rules::add,
+        graph_rules::add,
         injection::add,
         loading::add,
         vendors::add,
         compilers::add,
         contexts::add,
         streams::add,
+        graphs::add,
         stalls::add,
         ticks::add,
         faults::add,

@@ -32,6 +32,7 @@ const LESSER: &[(&str, &str)] = &[
 /// Machines that matter to only a few cases.
 const NARROW: &[(&str, &str, &[&str])] = &[
     ("coarse_clock", "", &["wait::"]),
+    ("old_graphs", "cuda=12.0 reuse=on pool_delay_ms=1", &["graphs::"]),
     ("one_queue", "queues=1", &["events::a_timed_event_tells_when_it_finished"]),
 ];
 

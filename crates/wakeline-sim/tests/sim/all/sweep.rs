@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::{env, fs};
 
-use wakeline::{Device, Error, Result, Threading, Timeline, WaitPlan, block_on};
+use wakeline::{Device, Error, Graph, Grid, Result, Threading, Timeline, WaitPlan, block_on};
 
 use super::harness::{Tests, eventually, wind_watchdog};
 use super::raw::{Api, calls, live, set};
@@ -26,13 +26,14 @@ const ILLEGAL_ADDRESS: i32 = 700;
 const UNKNOWN: i32 = 999;
 
 /// Parts of the names of the functions that begin and end every use of the driver.
-const BINDING: &[&str] = &["etCurrent", "hipGetDevice", "hipSetDevice", "CaptureMode", "LastError"];
+pub const BINDING: &[&str] =
+    &["etCurrent", "hipGetDevice", "hipSetDevice", "CaptureMode", "LastError"];
 /// Without these no event follows the work in flight, so its memory can never be known to be idle.
 const RECORDING: &[&str] = &["EventCreate", "EventRecord"];
 /// The probe's word may still be written if the wait for it fails.
 const RELEASING: &[&str] = &["Destroy", "Free", "Unload", "Release", "StreamSynchronize"];
 
-fn is_among(parts: &[&str], function: &str) -> bool {
+pub fn is_among(parts: &[&str], function: &str) -> bool {
     parts.iter().any(|part| function.contains(part))
 }
 
@@ -104,6 +105,45 @@ fn program(bench: &Bench, errors: &mut Errors) -> Option<()> {
     errors.note(device.synchronize().wait())
 }
 
+/// A graph of `(n, grid, &mut y)` that sets `y` to `[1, 7]`, and then bumps the first `n` that `grid` covers.
+fn graph(Bench { device, kernel, .. }: &Bench) -> Result<Graph> {
+    let mut graph = device.graph();
+    let (n, grid, mut y) = (graph.param::<u32>(), graph.grid(), graph.slot::<u32>(2));
+    let mut one = graph.scratch::<u32>(1);
+    graph.fill(&mut y, 7)?;
+    graph.fill(&mut one, 1)?;
+    graph.copy(&one, y.slice_mut(..1)?)?;
+    // SAFETY: the types match, and no replay gives an `n` above 2.
+    unsafe { graph.launch(kernel, grid, (n, &mut y)) }?;
+    block_on(graph.build())
+}
+
+/// Replays on two streams, with each value changed in turn. The graph is dropped in flight.
+fn replays(bench: &Bench, errors: &mut Errors) -> Option<()> {
+    let (graph, device) = (errors.note(graph(bench))?, &bench.device);
+    let streams = [errors.note(device.stream())?, errors.note(device.stream())?];
+    let mut ys = [errors.note(streams[0].zeros::<u32>(2))?, errors.note(streams[1].zeros(2))?];
+    let mut downloads = Vec::new();
+    for (stream, n, threads, y, expected) in [
+        (0, 1u32, 2, 0, [2u32, 7]),
+        (0, 2, 2, 1, [2, 8]),
+        (0, 2, 1, 1, [2, 7]),
+        (1, 0, 2, 0, [1, 7]),
+    ] {
+        let (stream, y) = (&streams[stream], &mut ys[y]);
+        // SAFETY: `n` is within `y`.
+        let queued = unsafe { stream.replay(&graph, (n, Grid::new(1, threads), &mut *y)) };
+        if errors.note(queued).is_some() {
+            downloads.push((stream.download(&*y), expected));
+        }
+    }
+    drop((graph, ys, streams));
+    for (download, expected) in downloads {
+        errors.note(block_on(download)).inspect(|data| assert_eq!(**data, expected));
+    }
+    Some(())
+}
+
 /// Gives the errors and, if the device opened, whether it stayed well.
 fn from_open_to_close(api: Api, threading: Threading) -> (Vec<Error>, Option<bool>) {
     let mut errors = Errors::default();
@@ -112,6 +152,7 @@ fn from_open_to_close(api: Api, threading: Threading) -> (Vec<Error>, Option<boo
     let Some(device) = errors.note(builder.open()) else { return (errors.0, None) };
     if let Some(bench) = errors.note(Bench::on(device.clone())) {
         program(&bench, &mut errors);
+        replays(&bench, &mut errors);
         if !errors.0.is_empty() && device.check().is_ok() {
             let again = device.stream().and_then(|stream| block_on(bench.job(&stream, 1)));
             // A fatal error may have been given by a call whose result nobody needs.
@@ -154,6 +195,8 @@ fn sweep(api: Api, threading: Threading) {
     let (errors, is_well) = from_open_to_close(api, threading);
     assert!(errors.is_empty() && is_well == Some(true), "{errors:?}");
     leaves("");
+    let mut of_graphs = wakeline_sim::abi::names().filter(|name| name.starts_with("cuGraph"));
+    assert!(of_graphs.all(|name| (calls(name) > 0) == (api == Api::Cuda)));
     let all =
         env::var("WAKELINE_SIM_SWEEP").is_ok_and(|text| text.trim().eq_ignore_ascii_case("all"));
     let (mut tried, mut met, mut broken) = (0, 0, Vec::new());
