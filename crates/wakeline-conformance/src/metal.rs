@@ -42,17 +42,14 @@ impl Gate {
         Self(autoreleasepool(|_| native(device).newSharedEvent()).expect("a shared event"))
     }
 
-    pub fn closure(&self) -> crate::gate::Hold {
+    pub fn hold(&self, stream: &Stream) -> Result<()> {
         let gate = self.clone();
-        Box::new(move |raw: &Raw| {
+        let wait = move |raw: &Raw| {
             gate.encode(commands(raw));
             Ok(())
-        })
-    }
-
-    pub fn hold(&self, stream: &Stream) -> Result<()> {
+        };
         // SAFETY: the closure encodes one wait into the given command buffer.
-        unsafe { stream.enqueue((), self.closure()) }
+        unsafe { stream.enqueue((), wait) }
     }
 
     /// Holds `queue` with a command buffer that wakeline knows nothing of.

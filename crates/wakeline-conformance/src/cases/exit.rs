@@ -3,8 +3,9 @@
 use std::cell::RefCell;
 use std::sync::{Mutex, OnceLock};
 
-use wakeline::Buffer;
+use wakeline::{Buffer, GraphForm};
 
+use super::graphs::{Bench, replay};
 use super::prelude::*;
 use crate::kernels;
 
@@ -13,6 +14,7 @@ cases! {
     Once => [
         main_returns_during_a_build,
         main_returns_during_a_first_launch,
+        main_returns_during_a_first_replay,
         main_returns_during_the_release,
         the_driver_is_left_before_its_newest_static_is_destroyed,
     ],
@@ -42,7 +44,9 @@ fn exits_cleanly(cx: &Context, delays: &[u64], work: impl FnOnce() -> Outcome) -
     }
     for delay in delays {
         let cache = tempfile::tempdir()?;
-        let stderr = cx.rerun(&delay.to_string(), &[("POCL_CACHE_DIR", cache.path().as_ref())])?;
+        let caches =
+            ["POCL_CACHE_DIR", "MESA_SHADER_CACHE_DIR"].map(|it| (it, cache.path().as_ref()));
+        let stderr = cx.rerun(&delay.to_string(), &caches)?;
         assert_eq!(stderr, "");
     }
     Ok(())
@@ -96,6 +100,23 @@ fn main_returns_during_a_first_launch(cx: &Context) -> Outcome {
         let (kernels, mut x) = (Kernels::build(&device)?, stream.zeros(64)?);
         kernels.bump(&stream, &mut x)?;
         Ok(kernels.add(&stream, 1, &x, &mut stream.zeros(64)?)?)
+    })
+}
+
+/// A native form may have kernels of its own, which have never run.
+fn main_returns_during_a_first_replay(cx: &Context) -> Outcome {
+    exits_cleanly(cx, &[0, 10, 40], || {
+        let bench = Bench::open(cx, GraphForm::Auto)?;
+        let (graph, stream) = (bench.twice_plus_one(64)?, &bench.stream);
+        let (x, mut y) = (stream.zeros::<u32>(64)?, stream.zeros::<u32>(64)?);
+        stream.record().wait()?;
+        let given = || bench.rig.native_replays.get() + bench.rig.submissions.get();
+        let before = given();
+        replay(stream, &graph, (1u32, &x, &mut y))?;
+        eventually("the driver has it", || given() > before);
+        // Their release would wait for the replay, and the exit for that wait.
+        std::mem::forget((graph, x, y, bench));
+        Ok(())
     })
 }
 

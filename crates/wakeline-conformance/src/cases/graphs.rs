@@ -63,15 +63,13 @@ pub(super) fn has_native_form(cx: &Context) -> Result<bool> {
     }
 }
 
-/// The forms that the device has.
-pub(super) fn forms(cx: &Context) -> Result<Vec<GraphForm>> {
-    let native = has_native_form(cx)?.then_some(GraphForm::Native);
-    Ok(native.into_iter().chain([GraphForm::Reference]).collect())
-}
-
 /// Runs `case` in each form that the device has.
 pub(super) fn in_each_form(cx: &Context, case: impl Fn(&Bench) -> Outcome) -> Outcome {
-    forms(cx)?.into_iter().try_for_each(|form| case(&Bench::open(cx, form)?))
+    let native = has_native_form(cx)?.then_some(GraphForm::Native);
+    native
+        .into_iter()
+        .chain([GraphForm::Reference])
+        .try_for_each(|form| case(&Bench::open(cx, form)?))
 }
 
 pub(super) fn replay<'a>(stream: &Stream, graph: &Graph, args: impl Args<'a>) -> Result<()> {
@@ -463,7 +461,7 @@ fn the_form_can_be_forced(cx: &Context) -> Outcome {
     };
     let (native, reference) = ([1, 5, 0], [0, 0, 15]);
     assert_eq!(counts(Bench::open(cx, GraphForm::Reference)?)?, reference);
-    let is_native = ["cpu", "cuda"].contains(&cx.open()?.0.info().backend);
+    let is_native = ["cpu", "cuda", "vulkan"].contains(&cx.open()?.0.info().backend);
     assert_eq!(has_native_form(cx)?, is_native);
     if !is_native {
         fails(counts(Bench::open(cx, GraphForm::Native)?), Unsupported, &["native graphs"]);

@@ -93,6 +93,7 @@ mod transfer;
 mod vulkan_batches;
 mod vulkan_devices;
 mod vulkan_faults;
+mod vulkan_graphs;
 mod vulkan_waits;
 mod wait;
 mod wakers;
@@ -131,6 +132,7 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         vulkan_batches::CASES,
         vulkan_waits::CASES,
         vulkan_faults::CASES,
+        vulkan_graphs::CASES,
         shaders::CASES,
         environment::CASES,
         exit::CASES,

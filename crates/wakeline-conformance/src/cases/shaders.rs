@@ -262,7 +262,7 @@ fn wide_numbers_need_the_devices_features(cx: &Context) -> Outcome {
 }
 
 /// `scale.comp`, with its scalars in a uniform and as push constants.
-fn scale_modules() -> Outcome<[Vec<u32>; 2]> {
+pub(super) fn scale_modules() -> Outcome<[Vec<u32>; 2]> {
     let words = |bytes: &[u8]| ash::util::read_spv(&mut std::io::Cursor::new(bytes));
     let uniform = words(include_bytes!("../vulkan/scale_uniform.spv"))?;
     Ok([uniform, words(include_bytes!("../vulkan/scale_pushed.spv"))?])

@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize, Ordering::SeqCst};
 use std::sync::{LazyLock, OnceLock};
 
 use ash::vk;
-use wakeline::{Device, RawDevice, Stream, VulkanFeatures, WaitPlan};
+use wakeline::{Device, DeviceBuilder, RawDevice, Stream, VulkanFeatures, WaitPlan};
 
-use super::{clock, functions, handles, instance, instructions, memory};
+use super::{clock, commands, functions, handles, instance, instructions, memory};
 use crate::context::{Context, Outcome};
 use crate::gate::Door;
 
@@ -39,16 +39,20 @@ pub static JUMPS: AtomicBool = AtomicBool::new(false);
 
 /// The code that a call gives in place of its work.
 pub struct Refusal(AtomicI32);
-pub static SUBMIT: Refusal = Refusal(AtomicI32::new(0));
-pub static READ: Refusal = Refusal(AtomicI32::new(0));
-pub static WAIT: Refusal = Refusal(AtomicI32::new(0));
+pub static SUBMIT: Refusal = Refusal::none();
+pub static READ: Refusal = Refusal::none();
+pub static WAIT: Refusal = Refusal::none();
 
 impl Refusal {
+    pub(super) const fn none() -> Self {
+        Self(AtomicI32::new(0))
+    }
+
     pub fn set(&self, code: vk::Result) {
         self.0.store(code.as_raw(), SeqCst);
     }
 
-    fn or(&self, call: impl FnOnce() -> vk::Result) -> vk::Result {
+    pub(super) fn or(&self, call: impl FnOnce() -> vk::Result) -> vk::Result {
         let code = vk::Result::from_raw(self.0.load(SeqCst));
         if code == vk::Result::SUCCESS { call() } else { code }
     }
@@ -78,6 +82,15 @@ pub fn open(cx: &Context) -> Outcome<(Device, Stream)> {
 
 /// As [`open`], with some of the features that the real device has.
 pub fn open_with(cx: &Context, features: VulkanFeatures) -> Outcome<(Device, Stream)> {
+    open_from(cx, cx.builder(), features)
+}
+
+/// As [`open_with`], with the settings of `builder`.
+pub fn open_from(
+    cx: &Context,
+    builder: DeviceBuilder,
+    features: VulkanFeatures,
+) -> Outcome<(Device, Stream)> {
     if REAL.get().is_none() {
         let owner = cx.builder().open()?;
         let ((loader, instance), device) =
@@ -86,7 +99,7 @@ pub fn open_with(cx: &Context, features: VulkanFeatures) -> Outcome<(Device, Str
     }
     let shimmed = handles(&real().owner).loader(of_instance as _).features(features);
     // SAFETY: the owner stays for good, and the shim passes each call on to its driver.
-    let builder = unsafe { cx.builder().adopt(RawDevice::vulkan(shimmed), ()) };
+    let builder = unsafe { builder.adopt(RawDevice::vulkan(shimmed), ()) };
     let device = builder.wait(WaitPlan::block()).open()?;
     Ok((device.clone(), device.stream()?))
 }
@@ -135,6 +148,10 @@ unsafe extern "system" fn of_device(of: vk::Device, name: *const c_char) -> vk::
         b"vkFreeMemory" => memory::free as PFN_vkFreeMemory,
         b"vkMapMemory" => memory::map as PFN_vkMapMemory,
         b"vkCmdCopyQueryPoolResults" => clock::copy_time as PFN_vkCmdCopyQueryPoolResults,
+        b"vkCmdDispatch" => commands::dispatch as PFN_vkCmdDispatch,
+        b"vkCmdExecuteCommands" => commands::execute as PFN_vkCmdExecuteCommands,
+        b"vkBeginCommandBuffer" => commands::begin as PFN_vkBeginCommandBuffer,
+        b"vkAllocateDescriptorSets" => commands::allocate_sets as PFN_vkAllocateDescriptorSets,
         b"vkDestroyCommandPool" => destroy_pool as PFN_vkDestroyCommandPool,
         b"vkDestroySemaphore" => keep_semaphore as PFN_vkDestroySemaphore,
         b"vkQueueWaitIdle" => wait_idle as PFN_vkQueueWaitIdle,

@@ -13,6 +13,8 @@ pub struct Compiled {
     pub id: u64,
     /// Its name, parameters and limits.
     pub info: KernelInfo,
+    /// How deeply its source nests, which says how much stack a compiler needs for it.
+    pub nesting: usize,
     /// The back end's object.
     pub native: Deferred<Box<dyn NativeKernel>>,
 }

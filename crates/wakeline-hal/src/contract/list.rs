@@ -83,6 +83,7 @@ impl<'a> List<'a> {
 /// Makes a back end's own form of a list, which costs less to queue again than the commands do.
 pub trait Keeper: Send + Sync {
     /// The form of `commands`, or `None` if it has none for these. May block, but never on the device.
+    /// It has as much stack as the builds of its kernels had, so it may compile them again.
     ///
     /// The commands are launches, fills, repeats and copies within the device. Only their `holes`,
     /// which are in the order of the commands, differ from one submission to the next. What the

@@ -1,13 +1,13 @@
-//! Records one command into a batch.
+//! Records one command into a command buffer.
 
 use ash::vk;
 use smallvec::SmallVec;
 
-use super::batch::Batch;
 use super::gpu::Gpu;
 use super::hazards::Use;
 use super::kernel::Pipeline;
 use super::memory::{Buffer, Range};
+use super::recorder::Recorder;
 use crate::common::wgsl::{Binding, Layout};
 use crate::{Command, Launch, Result};
 
@@ -63,11 +63,20 @@ pub(super) fn load(command: &Command) -> u64 {
     }
 }
 
-impl Batch {
-    /// `Err` has recorded no work. Foreign work and records are the queue's to handle.
+/// Where a launch reads what may change after it has been recorded. It has the rest as it is given.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Indirect {
+    /// Its scalars, if its kernel is the one [with a uniform](Pipeline::with_uniform).
+    pub scalars: Option<Range>,
+    /// Its blocks along each side, as three words.
+    pub blocks: Option<Range>,
+}
+
+impl Recorder {
+    /// `Err` has recorded no work. Stamps, foreign work and records are the queue's to handle.
     ///
     /// # Safety
-    /// As for [`Queue::submit`](crate::Queue::submit), and the batch has begun.
+    /// As for [`Queue::submit`](crate::Queue::submit), and the recorder has begun.
     pub unsafe fn encode(&mut self, command: &Command, constants: &Constants) -> Result<()> {
         match command {
             Command::Write { from, to }
@@ -94,9 +103,11 @@ impl Batch {
                     self.copy(target.part(0, bytes), target.part(offset, bytes));
                 }
             }
-            Command::Launch(launch) => return self.launch(launch, constants),
-            Command::Stamp(stamp) => return self.note_time(stamp),
-            Command::Foreign { .. } | Command::Record => {}
+            Command::Launch(launch) => {
+                // SAFETY: by this function's terms.
+                return unsafe { self.launch(launch, Indirect::default(), constants) };
+            }
+            Command::Stamp(_) | Command::Foreign { .. } | Command::Record => {}
         }
         Ok(())
     }
@@ -143,8 +154,19 @@ impl Batch {
         }
     }
 
-    fn launch(&mut self, launch: &Launch, constants: &Constants) -> Result<()> {
-        let (kernel, compute) = (launch.native::<Pipeline>(), vk::PipelineBindPoint::COMPUTE);
+    /// # Safety
+    /// As for [`encode`](Self::encode). The ranges of `indirect` are aligned for their use, and hold
+    /// valid values whenever the launch runs.
+    pub unsafe fn launch(
+        &mut self,
+        launch: &Launch,
+        indirect: Indirect,
+        constants: &Constants,
+    ) -> Result<()> {
+        let (mut kernel, compute) = (launch.native::<Pipeline>(), vk::PipelineBindPoint::COMPUTE);
+        if indirect.scalars.is_some() {
+            kernel = kernel.with_uniform()?.expect("only such a kernel is given a uniform");
+        }
         let (layout, args) = (&kernel.layout, &launch.args[..]);
         let words = |range: Range| range.part(0, range.bytes.next_multiple_of(4));
         let used = |(region, &Binding { written, .. })| match region {
@@ -153,9 +175,12 @@ impl Batch {
         };
         let uses: SmallVec<[Use; 8]> =
             Layout::regions(args).zip(&layout.buffers).map(used).collect();
-        let uniform = (layout.scalar_bytes > 0 && !kernel.pushes)
-            .then(|| self.uniform(layout.scalar_bytes, |to| layout.pack(args, to)))
-            .transpose()?;
+        let uniform = match indirect.scalars {
+            None if layout.scalar_bytes > 0 && !kernel.pushes => {
+                Some(self.uniform(layout.scalar_bytes, |to| layout.pack(args, to))?)
+            }
+            given => given,
+        };
         let set = (!uses.is_empty() || uniform.is_some())
             .then(|| self.describe(kernel, &uses, uniform))
             .transpose()?;
@@ -165,7 +190,7 @@ impl Batch {
         let (device, commands, interface) =
             (&self.gpu().device, self.commands, kernel.interface.raw());
         let [x, y, z] = launch.blocks.map(|side| side as u32);
-        // SAFETY: by the terms of `encode`. The set and the constants are of the kernel's layout.
+        // SAFETY: by this function's terms. The set and the constants are of the kernel's layout.
         unsafe {
             if bound != self.pipeline {
                 device.cmd_bind_pipeline(commands, compute, self.pipeline);
@@ -185,7 +210,10 @@ impl Batch {
                     &scalars,
                 );
             }
-            device.cmd_dispatch(commands, x, y, z);
+            match indirect.blocks {
+                Some(at) => device.cmd_dispatch_indirect(commands, at.buffer, at.offset),
+                None => device.cmd_dispatch(commands, x, y, z),
+            }
         }
         Ok(())
     }

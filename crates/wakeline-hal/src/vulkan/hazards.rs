@@ -13,7 +13,11 @@ pub(super) type Use = (Range, bool);
 
 /// The uses since the last barrier.
 #[derive(Default)]
-pub(super) struct Hazards(SmallVec<[Use; MOST_USES]>);
+pub(super) struct Hazards {
+    uses: SmallVec<[Use; MOST_USES]>,
+    /// There were others too, which are not listed.
+    unknown: bool,
+}
 
 fn conflict((a, writes_a): &Use, (b, writes_b): &Use) -> bool {
     let overlap = a.offset < b.offset + b.bytes && b.offset < a.offset + a.bytes;
@@ -23,18 +27,25 @@ fn conflict((a, writes_a): &Use, (b, writes_b): &Use) -> bool {
 impl Hazards {
     /// Notes the uses of the next command, and says whether a barrier has to come before it.
     pub fn needs_barrier(&mut self, uses: &[Use]) -> bool {
-        let crowded = !self.0.is_empty() && self.0.len() + uses.len() > MOST_USES;
-        let needed = crowded || uses.iter().any(|new| self.0.iter().any(|old| conflict(old, new)));
+        let crowded = !self.uses.is_empty() && self.uses.len() + uses.len() > MOST_USES;
+        let conflicts = |new| self.uses.iter().any(|old| conflict(old, new));
+        let needed = self.unknown || crowded || uses.iter().any(conflicts);
         if needed {
             self.clear();
         }
-        self.0.extend_from_slice(uses);
+        self.uses.extend_from_slice(uses);
         needed
+    }
+
+    /// Follows commands whose uses are not known.
+    pub fn assume_all(&mut self) {
+        self.unknown = true;
     }
 
     /// Follows a barrier.
     pub fn clear(&mut self) {
-        self.0.clear();
+        self.uses.clear();
+        self.unknown = false;
     }
 }
 

@@ -1,8 +1,8 @@
 //! Builds a compute pipeline for each entry point of WGSL or SPIR-V.
 
 use std::ffi::CString;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
 use ash::vk;
 use naga::back::spv;
@@ -13,7 +13,7 @@ use super::gpu::Gpu;
 use super::handle::{Call, Owned};
 use super::undecorate::undecorate;
 use super::{atomics, spirv};
-use crate::common::exit::Busy;
+use crate::common::exit::{self, Busy};
 use crate::common::wgsl::{self, Layout, Limit, Limits, Shader};
 use crate::{Code, ErrorKind, KernelInfo, Language, NativeKernel, Result};
 
@@ -26,6 +26,9 @@ pub(super) struct Pipeline {
     pub pushes: bool,
     /// Whether it has been launched.
     pub ran: AtomicBool,
+    /// If it was we who made its scalars push constants: the SPIR-V that leaves them in their
+    /// uniform, and the pipeline of that, once a graph has needed it.
+    unpushed: Option<(Vec<u32>, OnceLock<Box<Self>>)>,
 }
 
 impl NativeKernel for Pipeline {}
@@ -35,27 +38,32 @@ pub(super) fn build(
     gpu: &Arc<Gpu>,
     source: &Code,
 ) -> Result<Vec<(KernelInfo, Box<dyn NativeKernel>)>> {
-    let built = |mut info, layout: Layout, pushes, words: &[u32]| {
+    let built = |mut info, layout: Layout, pushes, words: &[u32], unpushed: Option<_>| {
         atomics::check(words, gpu.handles.features)?;
         if !gpu.handles.features.null_descriptor {
             // A driver may round the stand-in for an empty buffer up to a word.
             layout.need_an_element(&mut info, false, |binding| binding.measured);
         }
-        Ok((info, Box::new(Pipeline::new(gpu, layout, pushes, words)?) as Box<dyn NativeKernel>))
+        let unpushed = unpushed.map(|words| (words, OnceLock::new()));
+        let pipeline = Pipeline { unpushed, ..Pipeline::new(gpu, layout, pushes, words)? };
+        Ok((info, Box::new(pipeline) as Box<dyn NativeKernel>))
     };
     if let Some(code) = source.form(Language::SpirV) {
         let words: Vec<u32> = bytemuck::pod_collect_to_vec(code);
         let entries = spirv::reflect(&words, gpu.adapter.version, gpu.handles.features)?;
         let build = |(layout, pushes): (Layout, bool)| {
-            built(layout.kernel_info(&limits(gpu, pushes))?, layout, pushes, &words)
+            built(layout.kernel_info(&limits(gpu, pushes))?, layout, pushes, &words, None)
         };
         return entries.into_iter().map(build).collect();
     }
     let code = source.form(Language::Wgsl).ok_or_else(|| source.lacks("wgsl"))?;
     let build = |mut shader: Shader| {
-        let pushes = push_scalars(gpu, &mut shader);
+        let as_written = translate(gpu, &mut shader)?;
+        if !push_scalars(gpu, &mut shader) {
+            return built(shader.info, shader.layout, false, &as_written, None);
+        }
         let words = translate(gpu, &mut shader)?;
-        built(shader.info, shader.layout, pushes, &words)
+        built(shader.info, shader.layout, true, &words, Some(as_written))
     };
     wgsl::compile(code, capabilities(gpu), &limits(gpu, false))?.into_iter().map(build).collect()
 }
@@ -206,6 +214,19 @@ impl Pipeline {
         }
     }
 
+    /// The kernel with its scalars in a uniform, unless its author made them push constants. The
+    /// first call may compile.
+    pub fn with_uniform(&self) -> Result<Option<&Self>> {
+        let Some((words, made)) = &self.unpushed else { return Ok((!self.pushes).then_some(self)) };
+        if made.get().is_none() {
+            let new = Self::new(&self.pipeline.gpu, self.layout.clone(), false, words);
+            exit::watch();
+            // Of two that race, one is dropped.
+            _ = made.set(Box::new(new?));
+        }
+        Ok(made.get().map(|made| &**made))
+    }
+
     /// `words` are valid SPIR-V, with an entry point of this layout.
     fn new(gpu: &Arc<Gpu>, layout: Layout, pushes: bool, words: &[u32]) -> Result<Self> {
         let (_busy, device, compute) = (Busy::enter()?, &gpu.device, vk::ShaderStageFlags::COMPUTE);
@@ -259,6 +280,14 @@ impl Pipeline {
         let made =
             made.map_err(|(_, code)| code).call("vkCreateComputePipelines").map_err(refused)?;
         let pipeline = Owned::new(gpu, made[0], ash::Device::destroy_pipeline);
-        Ok(Self { pipeline, interface, bindings, layout, pushes, ran: AtomicBool::new(false) })
+        Ok(Self {
+            pipeline,
+            interface,
+            bindings,
+            layout,
+            pushes,
+            ran: false.into(),
+            unpushed: None,
+        })
     }
 }

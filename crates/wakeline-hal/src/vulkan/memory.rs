@@ -16,12 +16,15 @@ use super::gpu::Gpu;
 use super::handle::{Call, Owned};
 use crate::common::exit::Busy;
 use crate::support::sync::Mutex;
+use crate::support::unique_id;
 use crate::{Error, ErrorKind, Memory, Place, Region, Result, SLICE_ALIGN};
 
 /// Blocks double from the first size to the second.
 const BLOCKS: (u64, u64) = (4 << 20, 128 << 20);
 
 pub(super) struct Buffer {
+    /// No other buffer has had it, whereas the driver reuses handles.
+    pub id: u64,
     raw: Owned<vk::Buffer>,
     /// Where the usable bytes start. A mapping need only be aligned to 64 bytes.
     start: u64,
@@ -123,18 +126,24 @@ impl Buffer {
         Self::from_heap(gpu, Heap::Small, Place::Host, bytes)
     }
 
+    /// Like [`small`](Self::small), but on the device.
+    pub fn small_on_device(gpu: &Arc<Gpu>, bytes: usize) -> Result<Self> {
+        Self::from_heap(gpu, Heap::Small, Place::Device, bytes)
+    }
+
     fn from_heap(gpu: &Arc<Gpu>, heap: Heap, place: Place, bytes: usize) -> Result<Self> {
         use vk::BufferUsageFlags as Use;
         let _busy = Busy::enter()?;
-        let usual = Use::TRANSFER_SRC | Use::TRANSFER_DST | Use::STORAGE_BUFFER;
+        let usual =
+            Use::TRANSFER_SRC | Use::TRANSFER_DST | Use::STORAGE_BUFFER | Use::UNIFORM_BUFFER;
         let (location, usage, padding) = match place {
-            // The others are for the work of other libraries.
+            // For the grids of graphs, and for the work of other libraries.
             Place::Device => {
                 let drawn = Use::INDIRECT_BUFFER | Use::VERTEX_BUFFER | Use::INDEX_BUFFER;
                 (MemoryLocation::GpuOnly, usual | drawn, 0)
             }
             // Always coherent, and cached where there is such a type: the host reads it too.
-            Place::Host => (MemoryLocation::GpuToCpu, usual | Use::UNIFORM_BUFFER, SLICE_ALIGN),
+            Place::Host => (MemoryLocation::GpuToCpu, usual, SLICE_ALIGN),
         };
         // A kernel sees whole words.
         let size = (bytes.next_multiple_of(4) + padding) as u64;
@@ -157,7 +166,7 @@ impl Buffer {
             .call("vkBindBufferMemory")?;
         let mapped = memory.0.mapped_ptr().filter(|_| place == Place::Host);
         let start = mapped.map_or(0, |at| at.addr().get().wrapping_neg() % SLICE_ALIGN) as u64;
-        Ok(Self { raw, start, memory })
+        Ok(Self { id: unique_id(), raw, start, memory })
     }
 
     /// A small buffer that holds `data`.

@@ -11,10 +11,12 @@ mod gpu;
 mod handle;
 mod hazards;
 mod instance;
+mod kept;
 mod kernel;
 mod lane;
 mod memory;
 mod queue;
+mod recorder;
 mod spirv;
 mod timeline;
 mod undecorate;
@@ -26,14 +28,16 @@ use ash::vk::{self, Handle};
 use batch::Batch;
 use command::Constants;
 use gpu::Gpu;
+use kept::KeptList;
 use lane::Lane;
 use waiter::Waiter;
 
 use crate::common::exit;
 use crate::support::sync::Mutex;
 use crate::{
-    AnyPort, Backend, Code, Found, Keep, KernelInfo, Language, Memory, NativeKernel, Origin, Place,
-    Queue, RawDevice, RawStream, Result, VulkanHandles, foreign_stream,
+    AnyPort, Backend, Code, Command, Found, Hole, Keep, Keeper, Kept, KernelInfo, Language, Memory,
+    NativeKernel, Origin, Place, Queue, RawDevice, RawStream, Result, VulkanHandles,
+    foreign_stream,
 };
 
 /// The most batches that a device keeps for streams to come.
@@ -152,6 +156,21 @@ impl Backend for Vulkan {
         let built = kernel::build(&self.0.gpu, source);
         exit::watch();
         built
+    }
+
+    fn keeper(&self) -> Option<&dyn Keeper> {
+        Some(self)
+    }
+}
+
+impl Keeper for Vulkan {
+    fn keep(&self, commands: &[Command], holes: &[Hole]) -> Result<Option<Box<dyn Kept>>> {
+        Ok(KeptList::new(&self.0, commands, holes)?.map(|kept| Box::new(kept) as _))
+    }
+
+    fn longest(&self) -> usize {
+        // As launches these are 64 batches, which a stream can always park once its lane has room.
+        if self.0.gpu.is_software() { usize::MAX } else { 1024 }
     }
 }
 

@@ -8,6 +8,7 @@
 //! A batch for which the [lane](super::lane) has no room is *parked*: it is ended and numbered, and
 //! the waiting thread submits it later. The stream is full meanwhile.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, MutexGuard};
 
@@ -21,6 +22,7 @@ use super::command::{FULL_LOAD, load};
 use super::flight::Flight;
 use super::gpu::pointer;
 use super::handle::{Call, in_driver};
+use super::kept::{KeptList, Section};
 use super::kernel::Pipeline;
 use super::lane::{Claim, Lane, Ticket};
 use super::memory::Range;
@@ -74,7 +76,7 @@ struct Submission {
 impl Submission {
     fn of(batch: &Batch) -> Self {
         let (waits, values) = batch.waits.iter().map(|(on, number)| (on.raw(), *number)).unzip();
-        Self { commands: batch.commands, number: batch.number, waits, values }
+        Self { commands: batch.recorder.commands, number: batch.number, waits, values }
     }
 }
 
@@ -93,11 +95,40 @@ impl Stream {
             batch.release();
             batch.begin()?;
             if self.owner.is_some() {
-                batch.order_all();
+                batch.recorder.order_all();
             }
             open.batch = Some(batch);
         }
         Ok(open.batch.as_mut().expect("it has just been set"))
+    }
+
+    /// Has `record` add the work up to `value`, which has this `load`, to the open batch. `has_run`
+    /// says whether its kernels have run before, and is then set. `Err` has queued nothing.
+    #[inline]
+    fn add(
+        self: &Arc<Self>,
+        open: &mut Open,
+        (value, load): (u64, u64),
+        has_run: Option<&AtomicBool>,
+        record: impl FnOnce(&mut Batch) -> Result<()>,
+    ) -> Result<()> {
+        let (number, is_software) = (open.ended + 1, self.context.gpu.is_software());
+        let first_launch = has_run.filter(|has_run| is_software && !has_run.load(Relaxed));
+        let busy = first_launch.map(|_| Busy::enter()).transpose()?;
+        let batch = self.batch(open)?;
+        record(batch)?;
+        if let Some((has_run, busy)) = first_launch.zip(busy) {
+            has_run.store(true, Relaxed);
+            let finish = || Arc::new(Finish(self.timeline.clone(), number));
+            busy.until_started(batch.first_launch.get_or_insert_with(finish));
+        }
+        batch.load += load;
+        let is_full = batch.load >= FULL_LOAD && !is_software;
+        open.value = value;
+        if is_full {
+            self.send(open);
+        }
+        Ok(())
     }
 
     /// Ends the open batch, and submits or parks it.
@@ -143,6 +174,13 @@ impl Stream {
                 Err(error) => self.refuse(open, error),
             }
         }
+    }
+
+    /// Whether one more batch would be too many for the stream, or might block in the driver.
+    #[inline]
+    fn cannot_park(&self, flight: &Flight) -> bool {
+        flight.unfinished() >= self.context.most_batches()
+            || (self.owner.is_some() && self.lane.is_full())
     }
 
     /// The lane may have room now.
@@ -237,17 +275,18 @@ impl Stream {
         if open.broken {
             return Ok(());
         }
-        self.batch(&mut open)?.order_all();
+        self.batch(&mut open)?.recorder.order_all();
         let mut batch = open.batch.take().expect("it has just been opened");
         drop(open);
         let handles = VulkanHandles { queue: pointer(self.lane.queue), ..self.context.gpu.handles };
-        let stream = RawStream::Vulkan { handles, command_buffer: pointer(batch.commands) };
+        let stream =
+            RawStream::Vulkan { handles, command_buffer: pointer(batch.recorder.commands) };
         let buffer =
             |region: &_| std::ptr::without_provenance_mut(Range::of(region).buffer.as_raw() as _);
         let mut result = closure(&Raw::new(stream, args, buffer));
-        batch.pipeline = vk::Pipeline::null();
+        batch.recorder.pipeline = vk::Pipeline::null();
         match &result {
-            Ok(()) => batch.order_all(),
+            Ok(()) => batch.recorder.order_all(),
             // What it has recorded may be half done. The signal still has to follow what it submitted.
             Err(_) => result = batch.begin().and(result),
         }
@@ -297,7 +336,6 @@ impl VkQueue {
     /// The terms of [`Queue::submit`].
     unsafe fn queue(&self, value: u64, command: &mut Command) -> Result<()> {
         let (_busy, stream, mut open) = (in_driver()?, &self.0, self.0.open.lock());
-        let mut first_launch = None;
         match command {
             _ if open.broken => return Ok(()),
             Command::Foreign { args, closure, .. } => {
@@ -311,30 +349,84 @@ impl VkQueue {
                     return Ok(());
                 }
             }
-            Command::Launch(launch) if stream.context.gpu.is_software() => {
-                let ran = &launch.native::<Pipeline>().ran;
-                if !ran.load(Relaxed) {
-                    first_launch = Some(Busy::enter()?);
-                    ran.store(true, Relaxed);
-                }
-            }
             _ => {}
         }
+        let (command, constants) = (&*command, &stream.context.constants);
+        let has_run = match command {
+            Command::Launch(launch) => Some(&launch.native::<Pipeline>().ran),
+            _ => None,
+        };
+        stream.add(&mut open, (value, load(command)), has_run, |batch| match command {
+            Command::Stamp(stamp) => batch.note_time(stamp),
+            // SAFETY: by this function's terms.
+            _ => unsafe { batch.recorder.encode(command, constants) },
+        })
+    }
+
+    /// Queues the `commands` of `section`, the last of which has `value`, by running a recording of
+    /// them. False if there is none to run, and then nothing has been queued, as with `Err`.
+    ///
+    /// # Safety
+    /// The terms of [`Queue::submit`], for a list that was kept with this section.
+    unsafe fn rerun(
+        &self,
+        value: u64,
+        section: &Section,
+        commands: &mut [Command],
+    ) -> Result<bool> {
+        let (_busy, stream, mut open) = (in_driver()?, &self.0, self.0.open.lock());
+        let (context, mut loads) = (&*stream.context, [0; 2]);
+        if !context.gpu.is_software() {
+            // As for single commands, only a batch's last may take it to the full load.
+            loads = commands.iter().fold(loads, |[_, all], next| [all, all + load(next)]);
+            if loads[0] >= FULL_LOAD {
+                return Ok(false);
+            }
+            if open.batch.as_ref().is_some_and(|batch| batch.load + loads[0] >= FULL_LOAD) {
+                stream.send(&mut open);
+            }
+        }
+        if open.broken {
+            return Ok(true);
+        }
+        let Some(mut recordings) = section.prepare(context, &stream.timeline, commands) else {
+            return Ok(false);
+        };
         let number = open.ended + 1;
-        let batch = stream.batch(&mut open)?;
-        // SAFETY: by this function's terms.
-        unsafe { batch.encode(command, &stream.context.constants) }?;
-        if let Some(busy) = first_launch {
-            let finish = || Arc::new(Finish(stream.timeline.clone(), number));
-            busy.until_started(batch.first_launch.get_or_insert_with(finish));
+        stream.add(&mut open, (value, loads[1]), Some(&section.ran), |batch| {
+            // SAFETY: by this function's terms, and the batch has begun and is going to get `number`.
+            unsafe { recordings.run(&mut batch.recorder, number) };
+            Ok(())
+        })?;
+        Ok(true)
+    }
+
+    /// Queues a kept list, a section at a time.
+    ///
+    /// # Safety
+    /// The terms of [`Queue::submit`].
+    unsafe fn replay(&self, first: u64, commands: &mut [Command], kept: &KeptList) -> Taken {
+        // It goes on past a full lane while it can, as its rest would come back as single commands.
+        let must_stop = || self.0.cannot_park(&self.0.flight.lock());
+        for section in &kept.sections {
+            let (start, end) = (section.commands.start, section.commands.end);
+            if start > 0 && must_stop() {
+                return Taken { count: start, refusal: None };
+            }
+            let commands = &mut commands[start..end];
+            // SAFETY: by this function's terms.
+            let taken = match unsafe { self.rerun(first + end as u64 - 1, section, commands) } {
+                Ok(true) => continue,
+                Ok(false) => List::new(first + start as u64, commands)
+                    // SAFETY: by this function's terms.
+                    .each(must_stop, |value, it| unsafe { self.queue(value, it) }),
+                Err(error) => Taken { count: 0, refusal: Some(error) },
+            };
+            if start + taken.count < end {
+                return Taken { count: start + taken.count, ..taken };
+            }
         }
-        batch.load += load(command);
-        let is_full = batch.load >= FULL_LOAD && !stream.context.gpu.is_software();
-        open.value = value;
-        if is_full {
-            stream.send(&mut open);
-        }
-        Ok(())
+        Taken { count: commands.len(), refusal: None }
     }
 
     fn record(&self, value: u64) {
@@ -349,6 +441,10 @@ impl VkQueue {
 
 impl Queue for VkQueue {
     unsafe fn submit(&self, list: List<'_>) -> Taken {
+        if let Some(kept) = list.kept {
+            // SAFETY: by this function's terms.
+            return unsafe { self.replay(list.first, list.commands, kept.native()) };
+        }
         let queue = |value, command: &mut Command| {
             if let Command::Record = command {
                 self.record(value);
@@ -403,10 +499,8 @@ impl Queue for VkQueue {
     }
 
     fn is_full(&self) -> bool {
-        let (Stream { owner, lane, context, .. }, flight) = (&*self.0, self.0.flight.lock());
-        flight.unfinished() >= context.most_batches()
-            || flight.lacks_room
-            || (owner.is_some() && lane.is_full())
+        let flight = self.0.flight.lock();
+        flight.lacks_room || self.0.cannot_park(&flight)
     }
 }
 

@@ -32,7 +32,8 @@ pub(crate) fn build(device: &DeviceState, mut code: Code) -> Result<Vec<Arc<Comp
         too_deep.unwrap_or(error)
     })?;
     let kernels = built.into_iter().map(|(info, native)| {
-        Arc::new(Compiled { id: unique_id(), info, native: Deferred::new(native, &device.chores) })
+        let native = Deferred::new(native, &device.chores);
+        Arc::new(Compiled { id: unique_id(), info, nesting: deepest, native })
     });
     Ok(kernels.collect())
 }

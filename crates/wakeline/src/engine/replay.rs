@@ -25,7 +25,7 @@ use super::grid::Geometry;
 use super::held::Held;
 use super::op::Need;
 use super::stream::InFlight;
-use super::{DeviceRef, GraphForm, StreamState};
+use super::{DeviceRef, GraphForm, StreamState, nesting};
 use crate::reactor::{Completer, Owner, Point, Until};
 
 /// A copy keeps the native forms of this many pieces that end or begin at a mark. Marks move for a
@@ -259,6 +259,14 @@ impl Replay {
             (Completer::new(Owner::Other), self.copy.clone(), device.clone());
         device.workers.spawn(move || {
             let keep = || owner.backend.keeper().map_or(Ok(None), |it| it.keep(&commands, &holes));
+            let nesting_of = |command: &Command| match command {
+                Command::Launch(launch) => launch.kernel.nesting,
+                _ => 0,
+            };
+            let keep = || match commands.iter().map(nesting_of).max() {
+                Some(deepest @ 1..) => nesting::with_stack(deepest, keep),
+                _ => keep(),
+            };
             let kept = catch("making a graph's native form", keep).flatten().or_else(|error| {
                 owner.note(&error);
                 if owner.graph_form == GraphForm::Native || error.kind() == ErrorKind::DeviceLost {
