@@ -3,7 +3,7 @@
 use std::sync::{Arc, Condvar, Mutex};
 
 use cl3::command_queue::enqueue_barrier_with_wait_list;
-use wakeline::{DeviceKind, Raw, RawDevice, RawStream, Result, Stream, Timeline};
+use wakeline::{Device, DeviceKind, Raw, RawDevice, RawStream, Result, Stream, Timeline};
 
 use crate::context::{Outcome, skip};
 use crate::support::eventually;
@@ -66,9 +66,20 @@ pub enum Latch {
     Backlog(Timeline),
 }
 
+/// A closure for `enqueue` that makes its stream wait for a latch. It uses no buffer.
+pub type Hold = Box<dyn FnOnce(&Raw) -> Result<()> + Send>;
+
 impl Latch {
     pub fn hold(stream: &Stream) -> Outcome<Self> {
-        match stream.device().raw() {
+        let (latch, hold) = Self::new(stream.device())?;
+        // SAFETY: the closure only queues a wait on the given stream.
+        unsafe { stream.enqueue((), hold) }?;
+        Ok(latch)
+    }
+
+    /// A latch that holds nothing until its closure is called.
+    pub fn new(device: &Device) -> Outcome<(Self, Hold)> {
+        match device.raw() {
             RawDevice::Cpu => {
                 let door = Door::closed();
                 let held = door.clone();
@@ -76,9 +87,7 @@ impl Latch {
                     held.pass();
                     Ok(())
                 };
-                // SAFETY: the closure uses no buffer, and is itself the CPU device's work.
-                unsafe { stream.enqueue((), wait) }?;
-                Ok(Self::Door(door))
+                Ok((Self::Door(door), Box::new(wait)))
             }
             RawDevice::Cuda { .. } | RawDevice::Hip { .. } => {
                 let door = Door::closed();
@@ -88,9 +97,7 @@ impl Latch {
                     let (driver, stream) = crate::cuda::bind(raw.stream)?;
                     driver.call_on_host(stream, Box::new(move || held.pass()))
                 };
-                // SAFETY: the closure queues one host function on the given stream.
-                unsafe { stream.enqueue((), wait) }?;
-                Ok(Self::Door(door))
+                Ok((Self::Door(door), Box::new(wait)))
             }
             RawDevice::OpenCl { context, .. } => {
                 let event = cl3::event::create_user_event(context).expect("a user event");
@@ -105,20 +112,16 @@ impl Latch {
                     barrier.expect("a barrier");
                     Ok(())
                 };
-                // SAFETY: the closure queues one barrier on the given stream.
-                unsafe { stream.enqueue((), wait) }?;
-                Ok(Self::OpenCl(event))
+                Ok((Self::OpenCl(event), Box::new(wait)))
             }
             #[cfg(target_os = "macos")]
             RawDevice::Metal { .. } => {
-                let gate = crate::metal::Gate::new(stream.device());
-                gate.hold(stream)?;
-                Ok(Self::Metal(gate))
+                let gate = crate::metal::Gate::new(device);
+                Ok((Self::Metal(gate.clone()), gate.closure()))
             }
             RawDevice::Vulkan { .. } => {
-                let semaphore = crate::vulkan::Semaphore::new(stream.device())?;
-                semaphore.hold(stream)?;
-                Ok(Self::Vulkan(semaphore))
+                let semaphore = crate::vulkan::Semaphore::new(device)?;
+                Ok((Self::Vulkan(semaphore.clone()), semaphore.closure()))
             }
             _ => skip("the suite cannot yet hold work inside this back end's driver"),
         }

@@ -42,14 +42,17 @@ impl Gate {
         Self(autoreleasepool(|_| native(device).newSharedEvent()).expect("a shared event"))
     }
 
-    pub fn hold(&self, stream: &Stream) -> Result<()> {
+    pub fn closure(&self) -> crate::gate::Hold {
         let gate = self.clone();
-        let wait = move |raw: &Raw| {
+        Box::new(move |raw: &Raw| {
             gate.encode(commands(raw));
             Ok(())
-        };
+        })
+    }
+
+    pub fn hold(&self, stream: &Stream) -> Result<()> {
         // SAFETY: the closure encodes one wait into the given command buffer.
-        unsafe { stream.enqueue((), wait) }
+        unsafe { stream.enqueue((), self.closure()) }
     }
 
     /// Holds `queue` with a command buffer that wakeline knows nothing of.

@@ -28,7 +28,7 @@ pub async fn run(
     request: &Request,
     mut show: impl FnMut(&str) -> Result<bool>,
 ) -> Result<Outcome> {
-    let mut sequence = Sequence::start(model, &request.past, request.tokens).await?;
+    let mut sequence = Sequence::start(model, &request.past).await?;
     let mut decoder = Decoder::new(&request.vocabulary);
     let (mut token, mut tokens) = (request.last, Vec::new());
 
@@ -36,14 +36,14 @@ pub async fn run(
     while tokens.len() < request.tokens {
         token = sequence.step(token)?.await?[0];
         tokens.push(token);
-        if Some(token) == model.config.end_of_text || !show(&decoder.push(token)?)? {
+        if Some(token) == model.network.config.end_of_text || !show(&decoder.push(token)?)? {
             break;
         }
     }
     let (elapsed, after) = (started.elapsed(), model.device.stats());
     show(&decoder.finish()?)?;
 
-    let ended = usize::from(Some(token) == model.config.end_of_text);
+    let ended = usize::from(Some(token) == model.network.config.end_of_text);
     Ok(Outcome {
         device: model.device.info().to_string(),
         device_name: model.device.info().name.clone(),

@@ -1,13 +1,15 @@
 //! Continues a prompt with a GPT-2 model, on any device.
 //!
-//! `decode` has the loop, and `sequence` the forward pass that it runs.
+//! `decode` has the loop. For each token it replays a graph, which `model` builds from the pass in `forward`.
 
 mod compare;
 mod config;
 mod decode;
+mod forward;
 mod hub;
 mod kernels;
 mod model;
+mod network;
 mod origin;
 mod sequence;
 mod text;
@@ -21,6 +23,7 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 use config::Config;
 use model::Model;
+use network::Network;
 use origin::Origin;
 use text::Vocabulary;
 use wakeline::Device;
@@ -43,7 +46,7 @@ struct Options {
     /// Print one JSON object instead of text
     #[arg(long)]
     json: bool,
-    /// Measure the wait plans auto, block and spin on the same tokens
+    /// Measure the wait plans auto, block and spin, and plain launches, on the same tokens
     #[arg(long)]
     compare: bool,
     /// With --compare, let a device that runs on the CPU use every core
@@ -112,7 +115,9 @@ async fn run(options: &Options) -> Result<()> {
     let origin = Origin::find(&options.model)?;
     let config = origin.config()?;
     let request = Request::new(options, &config, origin.vocabulary(&config)?)?;
-    let model = Model::load(&device, config, origin.weights()?).await?;
+    let capacity = (request.past.len() + request.tokens) as u32;
+    let network = Network::load(&device, config, origin.weights()?, capacity).await?;
+    let model = Model::new(device, network).await?;
 
     if options.compare {
         let comparison = compare::run(&model, &request, pinning.as_ref()).await?;

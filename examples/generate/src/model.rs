@@ -1,120 +1,55 @@
-//! GPT-2's weights on a device. Any number of sequences can share them.
+//! A network with its forward pass as graphs. Any number of sequences can share it: each gives a
+//! replay its own caches, and each stream has its own scratch for the activations.
 
-use anyhow::Result;
-use wakeline::{Buffer, Device, SLICE_ALIGN, Stream};
+use wakeline::{ArgList, Args, Device, Graph, Result};
 
-use crate::config::Config;
-use crate::kernels::Kernels;
-use crate::weights::Weights;
-
-/// The most bytes of one argument that every Vulkan driver allows. Lavapipe allows no more.
-const VULKAN_BINDING: usize = 1 << 27;
+use crate::forward::{Cache, Inputs, Target};
+use crate::network::Network;
 
 pub struct Model {
     pub device: Device,
-    pub config: Config,
-    pub kernels: Kernels,
-    /// A row for each token, which is both its embedding and its row of the output layer. The
-    /// table is in one piece, except where a kernel could not be given that much.
-    pub tokens: Vec<Linear>,
-    pub positions: Buffer<f32>,
-    pub layers: Vec<Layer>,
-    pub last_norm: Norm,
-}
-
-pub struct Layer {
-    pub attention_norm: Norm,
-    pub qkv: Linear,
-    pub attention_out: Linear,
-    pub mlp_norm: Norm,
-    pub mlp_in: Linear,
-    pub mlp_out: Linear,
-}
-
-pub struct Norm {
-    pub gain: Buffer<f32>,
-    pub bias: Buffer<f32>,
-}
-
-pub struct Linear {
-    /// A row for each output.
-    pub weight: Buffer<f32>,
-    pub bias: Buffer<f32>,
-}
-
-impl Linear {
-    pub fn rows(&self) -> usize {
-        self.bias.len()
-    }
+    pub network: Network,
+    /// Reads a token of the prompt. A replay is given [`Inputs`] without a `choice`.
+    pub read: Graph,
+    /// Reads a token, and chooses the next. A replay is given [`Inputs`] with a `choice`.
+    pub step: Graph,
 }
 
 impl Model {
-    pub async fn load(device: &Device, config: Config, weights: Weights) -> Result<Self> {
-        let loader = Loader { stream: device.stream()?, weights };
-        let (width, inner) = (config.width as usize, config.inner() as usize);
-        let mut layers = Vec::new();
-        for index in 0..config.layers {
-            let name = |part: &str| format!("h.{index}.{part}");
-            layers.push(Layer {
-                attention_norm: loader.norm(&name("ln_1"), width)?,
-                qkv: loader.linear(&name("attn.c_attn"), width, 3 * width)?,
-                attention_out: loader.linear(&name("attn.c_proj"), width, width)?,
-                mlp_norm: loader.norm(&name("ln_2"), width)?,
-                mlp_in: loader.linear(&name("mlp.c_fc"), width, inner)?,
-                mlp_out: loader.linear(&name("mlp.c_proj"), inner, width)?,
-            });
-            // An upload holds a copy of its data until it is done, and a stream's backlog has a limit.
-            loader.stream.synchronize().await?;
+    pub async fn new(device: Device, network: Network) -> Result<Self> {
+        let read = build(&device, &network, false).await?;
+        let step = build(&device, &network, true).await?;
+        Ok(Self { device, network, read, step })
+    }
+}
+
+async fn build(device: &Device, network: &Network, chooses: bool) -> Result<Graph> {
+    let mut graph = device.graph();
+    let inputs = Inputs {
+        piece: &graph.slot(network.tokens[0].weight.len()),
+        row: graph.param::<u32>(),
+        position: graph.param(),
+        len: graph.param(),
+        per_score: graph.grid(),
+        caches: &mut network.caches(|len| Ok(graph.slot(len)))?,
+        choice: if chooses { Some(&mut graph.slot(1)) } else { None },
+    };
+    let mut activations = network.activations(|len| Ok(graph.scratch(len)))?;
+    // SAFETY: the caches and the activations are the network's, and each replay answers for its inputs.
+    unsafe { network.forward(Target::Graph(&mut graph), inputs, &mut activations) }?;
+    graph.build().await
+}
+
+/// A replay's arguments, in the order in which `build` makes their placeholders.
+impl<'a> Args<'a> for Inputs<'a, u32> {
+    fn into_list(self) -> ArgList<'a> {
+        let mut list = (self.piece, self.row, self.position, self.len, self.per_score).into_list();
+        for Cache { keys, values } in self.caches {
+            list.push(keys).push(values);
         }
-        let model = Self {
-            device: device.clone(),
-            config,
-            tokens: loader.tokens(config.vocabulary as usize, width)?,
-            positions: loader.upload("wpe.weight", &[config.context as usize, width])?,
-            layers,
-            last_norm: loader.norm("ln_f", width)?,
-            kernels: Kernels::build(device).await?,
-        };
-        loader.stream.synchronize().await?;
-        Ok(model)
-    }
-}
-
-struct Loader {
-    stream: Stream,
-    weights: Weights,
-}
-
-impl Loader {
-    fn upload(&self, name: &str, shape: &[usize]) -> Result<Buffer<f32>> {
-        Ok(self.stream.upload(&self.weights.tensor(name, shape)?)?)
-    }
-
-    fn norm(&self, name: &str, width: usize) -> Result<Norm> {
-        let part = |part| self.upload(&format!("{name}.{part}"), &[width]);
-        Ok(Norm { gain: part("weight")?, bias: part("bias")? })
-    }
-
-    /// The file has a row for each input, so this transposes it.
-    fn linear(&self, name: &str, inputs: usize, outputs: usize) -> Result<Linear> {
-        let stored = self.weights.tensor(&format!("{name}.weight"), &[inputs, outputs])?;
-        let mut weight = Vec::with_capacity(stored.len());
-        (0..outputs).for_each(|output| weight.extend(stored[output..].iter().step_by(outputs)));
-        let bias = self.upload(&format!("{name}.bias"), &[outputs])?;
-        Ok(Linear { weight: self.stream.upload(&weight)?, bias })
-    }
-
-    fn tokens(&self, vocabulary: usize, width: usize) -> Result<Vec<Linear>> {
-        let info = self.stream.device().info();
-        let bytes = if info.backend == "vulkan" { VULKAN_BINDING } else { info.max_buffer };
-        // Each piece's logits are a slice, which must start at a multiple of `SLICE_ALIGN` bytes.
-        let grain = SLICE_ALIGN / size_of::<f32>();
-        let rows = (bytes / size_of::<f32>() / width / grain).max(1) * grain;
-        let piece = |rows: &[f32]| {
-            let bias = self.stream.zeros(rows.len() / width)?;
-            Ok(Linear { weight: self.stream.upload(rows)?, bias })
-        };
-        let table = self.weights.tensor("wte.weight", &[vocabulary, width])?;
-        table.chunks(rows * width).map(piece).collect()
+        if let Some(choice) = self.choice {
+            list.push(choice);
+        }
+        list
     }
 }

@@ -63,13 +63,15 @@ pub(super) fn has_native_form(cx: &Context) -> Result<bool> {
     }
 }
 
+/// The forms that the device has.
+pub(super) fn forms(cx: &Context) -> Result<Vec<GraphForm>> {
+    let native = has_native_form(cx)?.then_some(GraphForm::Native);
+    Ok(native.into_iter().chain([GraphForm::Reference]).collect())
+}
+
 /// Runs `case` in each form that the device has.
 pub(super) fn in_each_form(cx: &Context, case: impl Fn(&Bench) -> Outcome) -> Outcome {
-    let native = has_native_form(cx)?.then_some(GraphForm::Native);
-    native
-        .into_iter()
-        .chain([GraphForm::Reference])
-        .try_for_each(|form| case(&Bench::open(cx, form)?))
+    forms(cx)?.into_iter().try_for_each(|form| case(&Bench::open(cx, form)?))
 }
 
 pub(super) fn replay<'a>(stream: &Stream, graph: &Graph, args: impl Args<'a>) -> Result<()> {

@@ -4,6 +4,7 @@
 
 use fastrand::Rng;
 
+use super::graphs::has_native_form;
 use super::prelude::*;
 use crate::context::Stop;
 use crate::model::{Settings, Tally, World};
@@ -27,24 +28,26 @@ fn explore(cx: &Context, havoc: bool, calls: u64) -> Outcome {
     let calls = setting("WAKELINE_MODEL_CALLS")?.unwrap_or(calls);
     let first = setting("WAKELINE_MODEL_SEED")?.unwrap_or(cx.trial.mode as u64 * 1_000_000);
     let (mut tally, mut seed) = (Tally::default(), first);
+    let native = has_native_form(cx)?;
     while tally.calls < calls {
         // Shown even if the process dies.
         eprintln!("WAKELINE_MODEL_SEED={seed}");
-        tally += play(cx, seed, havoc).map_err(|stop| match stop {
+        tally += play(cx, seed, havoc, native).map_err(|stop| match stop {
             Stop::Fail(why) => Stop::Fail(format!("WAKELINE_MODEL_SEED={seed} failed {why}")),
             skip => skip,
         })?;
         seed = seed.wrapping_add(1);
     }
     println!("seeds {first}..{seed}: {tally:?}");
-    let Tally { succeeded, failed, healed, .. } = tally;
-    assert!(calls < 1500 || succeeded.min(failed).min(healed) > 0, "the programs were too tame");
+    let Tally { succeeded, failed, healed, replays, .. } = tally;
+    let rarest = succeeded.min(failed).min(healed).min(replays);
+    assert!(calls < 1500 || rarest > 0, "the programs were too tame");
     Ok(())
 }
 
-fn play(cx: &Context, seed: u64, havoc: bool) -> Outcome<Tally> {
+fn play(cx: &Context, seed: u64, havoc: bool, native: bool) -> Outcome<Tally> {
     let (mut rng, mut tally) = (Rng::with_seed(seed), Tally::default());
-    let world = World::open(cx, rng.usize(1..=2), Settings::random(&mut rng, havoc))?;
+    let world = World::open(cx, rng.usize(1..=2), Settings::random(&mut rng, havoc, native))?;
     for _ in 0..ROUNDS {
         tally += world.play(&mut rng)?;
         if world.is_lost() {

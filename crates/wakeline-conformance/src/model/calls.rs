@@ -1,17 +1,20 @@
-//! Makes the call that a piece of work stands for.
+//! Makes the call that a piece of work stands for, and builds the graph of a recipe.
 
+use std::borrow::BorrowMut;
 use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use futures::{FutureExt, TryFutureExt};
 use wakeline::{
-    Buffer, Error, ErrorKind, Event, Raw, Rect, Result, Slice, SliceMut, Stream, Timeline,
+    ArgList, Buffer, Error, ErrorKind, Event, Graph, GraphBuilder, Grid, Raw, Rect, Result, Slice,
+    SliceMut, Stream, Timeline,
 };
 
 use super::oracle::{Cause, count_from};
 use super::pending::Pending;
 use super::program::{Part, VALUES, Work};
+use super::recipe::{Recipe, Role, THREADS};
 use super::world::Rigged;
 use crate::rig::Plot;
 
@@ -45,23 +48,97 @@ pub struct Lane {
 pub struct Handles {
     pub lanes: Vec<Lane>,
     pub buffers: Vec<Buffer<u32>>,
+    /// Unset only if havoc has spoilt every build of it.
+    pub graphs: Vec<Option<Graph>>,
     pub events: Vec<Event>,
     /// Each with the events of its values, which outlive it.
     pub timelines: Vec<(Option<Timeline>, [Event; VALUES])>,
 }
 
-impl Handles {
-    fn slice_mut(&mut self, part: &Part) -> Result<SliceMut<'_, u32>> {
-        self.buffers[part.0].slice_mut(part.1.clone())
-    }
+/// The result of another library's work.
+fn foreign(fails: bool) -> Result<()> {
+    if fails { Err(Error::new(ErrorKind::Other, Cause::Foreign.text())) } else { Ok(()) }
+}
 
-    fn slices(&mut self, from: &Part, to: &Part) -> Result<(Slice<'_, u32>, SliceMut<'_, u32>)> {
-        let [source, target] = self.buffers.get_disjoint_mut([from.0, to.0]).expect("two buffers");
-        Ok((source.slice(from.1.clone())?, target.slice_mut(to.1.clone())?))
+fn rows(to: &Part, width: usize, pitch: usize) -> Rect {
+    Rect::new(width, to.1.len().div_ceil(pitch)).source(0, 0, pitch).target(0, 0, pitch)
+}
+
+fn slice_mut<'a>(
+    buffers: &'a mut [impl BorrowMut<Buffer<u32>>],
+    part: &Part,
+) -> Result<SliceMut<'a, u32>> {
+    buffers[part.0].borrow_mut().slice_mut(part.1.clone())
+}
+
+fn slices<'a>(
+    buffers: &'a mut [impl BorrowMut<Buffer<u32>>],
+    from: &Part,
+    to: &Part,
+) -> Result<(Slice<'a, u32>, SliceMut<'a, u32>)> {
+    let [source, target] = buffers.get_disjoint_mut([from.0, to.0]).expect("two buffers");
+    Ok((source.borrow_mut().slice(from.1.clone())?, target.borrow_mut().slice_mut(to.1.clone())?))
+}
+
+impl Handles {
+    /// A builder that has been given all of `recipe`.
+    pub fn draft(&mut self, on: &Rigged, recipe: &Recipe) -> Result<GraphBuilder> {
+        let (mut graph, kernels) = (on.device.graph(), &on.kernels);
+        let (given_amount, fails, grid) =
+            (graph.param::<u32>(), graph.param::<u32>(), graph.grid());
+        let placeholder = |&(role, len)| match role {
+            Role::Named(_) => None,
+            Role::Slot => Some(graph.slot(len)),
+            Role::Scratch => Some(graph.scratch(len)),
+        };
+        let mut placeholders = Vec::from_iter(recipe.buffers.iter().map(placeholder));
+        let mut ours = Vec::from_iter(self.buffers.iter_mut().map(Some));
+        let buffers =
+            recipe.buffers.iter().zip(&mut placeholders).filter_map(|((role, _), it)| match role {
+                Role::Named(buffer) => ours[*buffer].take(),
+                Role::Slot | Role::Scratch => it.as_mut(),
+            });
+        let buffers = &mut Vec::from_iter(buffers);
+        for (work, varies) in &recipe.nodes {
+            match *work {
+                Work::Fill { ref to, value } => graph.fill(slice_mut(buffers, to)?, value)?,
+                Work::Copy { ref from, ref to } => {
+                    let (from, to) = slices(buffers, from, to)?;
+                    graph.copy(from, to)?;
+                }
+                Work::Rows { ref from, ref to, width, pitch } => {
+                    let (source, target) = slices(buffers, from, to)?;
+                    graph.copy_2d(source, target, rows(to, width, pitch))?;
+                }
+                Work::Add { ref from, ref to, amount } => match slices(buffers, from, to)? {
+                    (from, to) if *varies => kernels.add_in(&mut graph, given_amount, from, to)?,
+                    (from, to) => kernels.add_in(&mut graph, amount, from, to)?,
+                },
+                Work::Bump { ref to } if *varies => {
+                    let args = (to.1.len() as u32, slice_mut(buffers, to)?);
+                    // SAFETY: the types match, and the kernel stays within the slice over any grid.
+                    unsafe { graph.launch(&kernels.get("bump"), grid, args) }?;
+                }
+                Work::Bump { ref to } => kernels.bump_in(&mut graph, slice_mut(buffers, to)?)?,
+                Work::Foreign { ref to, .. } => {
+                    let closure = |raw: &Raw| foreign(raw.scalar::<u32>(0)? != 0);
+                    // SAFETY: the closure queues nothing.
+                    unsafe { graph.enqueue((fails, slice_mut(buffers, to)?), closure) }?;
+                }
+                _ => unreachable!("a graph has no {work:?}"),
+            }
+        }
+        Ok(graph)
     }
 
     /// A call that has a future gives its refusal there.
-    pub fn call(&mut self, on: &Rigged, stream: usize, work: &Work) -> Result<Option<Answer>> {
+    pub fn call(
+        &mut self,
+        on: &Rigged,
+        recipes: &[Recipe],
+        stream: usize,
+        work: &Work,
+    ) -> Result<Option<Answer>> {
         let (log, stream) = (self.lanes[stream].log.clone(), &self.lanes[stream].stream.clone());
         let pinned = |len| Pending::new(on.device.pinned::<u32>(len)).wait();
         match *work {
@@ -73,37 +150,35 @@ impl Handles {
                 self.buffers[buffer] = stream.zeros(self.buffers[buffer].len())?;
             }
             Work::Write { ref to, first, pinned: false } => {
-                stream.write(self.slice_mut(to)?, &count_from(first, to.1.len()))?;
+                stream.write(slice_mut(&mut self.buffers, to)?, &count_from(first, to.1.len()))?;
             }
             Work::Write { ref to, first, pinned: true } => {
                 let mut host = pinned(to.1.len())?;
                 host.copy_from_slice(&count_from(first, to.1.len()));
-                let written = stream.write_from(self.slice_mut(to)?, host);
+                let written = stream.write_from(slice_mut(&mut self.buffers, to)?, host);
                 return Ok(Some(Pending::new(written.map_ok(|_| Vec::new()))));
             }
-            Work::Fill { ref to, value } => stream.fill(self.slice_mut(to)?, value)?,
+            Work::Fill { ref to, value } => {
+                stream.fill(slice_mut(&mut self.buffers, to)?, value)?
+            }
             Work::Copy { ref from, ref to } => {
                 let is_here = *self.buffers[from.0].device() == on.device;
-                let (from, to) = self.slices(from, to)?;
+                let (from, to) = slices(&mut self.buffers, from, to)?;
                 if is_here { stream.copy(from, to) } else { stream.copy_peer(from, to) }?;
             }
             Work::Rows { ref from, ref to, width, pitch } => {
-                let rect = Rect::new(width, to.1.len().div_ceil(pitch));
-                let (from, to) = self.slices(from, to)?;
-                stream.copy_2d(from, to, rect.source(0, 0, pitch).target(0, 0, pitch))?;
+                let (source, target) = slices(&mut self.buffers, from, to)?;
+                stream.copy_2d(source, target, rows(to, width, pitch))?;
             }
             Work::Add { ref from, ref to, amount } => {
-                let (from, to) = self.slices(from, to)?;
+                let (from, to) = slices(&mut self.buffers, from, to)?;
                 on.kernels.add(stream, amount, from, to)?;
             }
-            Work::Bump { ref to } => on.kernels.bump(stream, self.slice_mut(to)?)?,
+            Work::Bump { ref to } => on.kernels.bump(stream, slice_mut(&mut self.buffers, to)?)?,
             Work::Foreign { ref to, fails } => {
-                let foreign = move |_: &Raw| match fails {
-                    true => Err(Error::new(ErrorKind::Other, Cause::Foreign.text())),
-                    false => Ok(()),
-                };
+                let closure = move |_: &Raw| foreign(fails);
                 // SAFETY: the closure queues nothing.
-                unsafe { stream.enqueue((self.slice_mut(to)?,), foreign) }?;
+                unsafe { stream.enqueue((slice_mut(&mut self.buffers, to)?,), closure) }?;
             }
             Work::Download { ref from, pinned: is_pinned } => {
                 let from = self.buffers[from.0].slice(from.1.clone())?;
@@ -128,6 +203,24 @@ impl Handles {
             }
             Work::Hold(hold) => stream.wait_for(&self.timelines[hold / VALUES].1[hold % VALUES])?,
             Work::WaitFor { event } => stream.wait_for(&self.events[event])?,
+            Work::Replay(ref replay) => {
+                // Not every driver has blocks as large as those that WGSL fixes.
+                let block = if on.kernels.are_wgsl() { THREADS } else { 8 };
+                let grid = Grid::new(replay.threads / block, block);
+                let (recipe, mut args) = (&recipes[replay.graph], ArgList::new());
+                args.push(replay.amount).push(u32::from(replay.fails)).push(grid);
+                let mut ours = Vec::from_iter(self.buffers.iter_mut().map(Some));
+                for (slot, Part(buffer, range)) in recipe.slots().zip(replay.slots.clone()) {
+                    let buffer = ours[buffer].take().expect("each slot has another buffer");
+                    match recipe.writes(slot) {
+                        true => args.push(buffer.slice_mut(range)?),
+                        false => args.push(buffer.slice(range)?),
+                    };
+                }
+                let graph = self.graphs[replay.graph].as_ref().expect("it has been built");
+                // SAFETY: a recipe's launches stay within their buffers, whatever they are given.
+                unsafe { stream.replay(graph, args) }?;
+            }
         }
         Ok(None)
     }

@@ -1,6 +1,6 @@
 //! Random programs, checked against a sequential model of the guarantees.
 //!
-//! `program` draws the steps. `run` takes each on the runtime, through `calls`, and on the `oracle`.
+//! `program` draws the steps, and a `recipe` for each graph. `run` takes each on the runtime, through `calls`, and on the `oracle`.
 //! It checks data, which calls are refused, which futures fail and why, that nothing passes a hold
 //! or waits for one that it does not need, and that host calls run once and in order.
 
@@ -8,6 +8,7 @@ mod calls;
 mod oracle;
 mod pending;
 mod program;
+mod recipe;
 mod run;
 mod world;
 
@@ -28,7 +29,9 @@ pub struct Tally {
     pub programs: u64,
     /// Calls that queue an operation.
     pub calls: u64,
-    /// Of those, the ones that gave an error.
+    /// The replays that were accepted.
+    pub replays: u64,
+    /// The calls that gave an error.
     pub refused: u64,
     /// Of those, the ones that named a poisoned buffer.
     pub poisoned: u64,
@@ -44,6 +47,7 @@ impl std::ops::AddAssign for Tally {
     fn add_assign(&mut self, more: Self) {
         self.programs += more.programs;
         self.calls += more.calls;
+        self.replays += more.replays;
         self.refused += more.refused;
         self.poisoned += more.poisoned;
         self.healed += more.healed;

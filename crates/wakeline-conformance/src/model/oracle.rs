@@ -6,6 +6,7 @@
 use wakeline::Error;
 
 use super::program::{EVENTS, Layout, Part, VALUES, Work};
+use super::recipe::{Recipe, Replay, Role};
 
 /// Why work may fail. Each is a bit of [`Fate::causes`].
 #[derive(Clone, Copy)]
@@ -65,6 +66,16 @@ impl Fate {
     }
 }
 
+/// What an operation does to a buffer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    /// Writes, but leaves or reads some of the old contents.
+    Update,
+    /// Replaces all of it, which heals it.
+    Overwrite,
+}
+
 struct Buffer {
     data: Vec<u32>,
     write: Fate,
@@ -82,7 +93,12 @@ pub struct Oracle<'a> {
     /// The fate of each one's last operation.
     pub streams: Vec<Fate>,
     pub events: [Fate; EVENTS],
+    /// All that the program has had, as a graph keeps those that it names.
     buffers: Vec<Buffer>,
+    /// Which of them the program has at each of its places.
+    current: Vec<usize>,
+    /// For each graph that has been built, which of them it names, in its recipe's order.
+    graphs: Vec<Vec<Option<usize>>>,
 }
 
 pub fn count_from(first: u32, len: usize) -> Vec<u32> {
@@ -112,7 +128,34 @@ impl Work {
         Some(written).filter(|(to, _)| !to.1.is_empty())
     }
 
-    /// Whether the driver is given a command for it.
+    /// The buffers of its parts, given the length of each. A replay's are its recipe's to tell.
+    pub fn uses<F: Fn(usize) -> usize>(
+        &self,
+        len: F,
+    ) -> impl Iterator<Item = (usize, Access)> + use<F> {
+        let write = self.writes().map(|(Part(buffer, range), replaces)| {
+            let is_whole = replaces && range.len() == len(*buffer);
+            (*buffer, if is_whole { Access::Overwrite } else { Access::Update })
+        });
+        self.reads().map(|from| (from.0, Access::Read)).into_iter().chain(write)
+    }
+
+    /// Does to `target` what it does to the part that it writes. `source` is the part that it reads.
+    fn compute(&self, source: &[u32], target: &mut [u32]) {
+        for (at, cell) in target.iter_mut().enumerate() {
+            *cell = match *self {
+                Self::Write { first, .. } => first + at as u32,
+                Self::Fill { value, .. } => value,
+                Self::Copy { .. } => source[at],
+                Self::Rows { width, pitch, .. } if at % pitch < width => source[at],
+                Self::Add { amount, .. } => source[at] + amount,
+                Self::Bump { .. } => *cell + 1,
+                _ => *cell,
+            };
+        }
+    }
+
+    /// Whether the driver is given a command for it, if it is no replay.
     pub fn is_command(&self) -> bool {
         matches!(self, Self::Upload { .. } | Self::Zeros { .. })
             || self.reads().is_some()
@@ -127,30 +170,88 @@ impl<'a> Oracle<'a> {
             streams: vec![Fate::default(); layout.streams.len()],
             events: Default::default(),
             buffers: layout.buffers.iter().map(|(_, len)| Buffer::zeros(*len)).collect(),
+            current: (0..layout.buffers.len()).collect(),
+            graphs: vec![Vec::new(); layout.graphs.len()],
         }
     }
 
     pub fn data(&self, part: &Part) -> &[u32] {
-        &self.buffers[part.0].data[part.1.clone()]
+        &self.buffers[self.current[part.0]].data[part.1.clone()]
     }
 
     pub fn renew(&mut self, buffer: usize) {
-        self.buffers[buffer] = Buffer::zeros(self.layout.buffers[buffer].1);
+        self.current[buffer] = self.buffers.len();
+        self.buffers.push(Buffer::zeros(self.layout.buffers[buffer].1));
+    }
+
+    pub fn build(&mut self, graph: usize) {
+        let named = |(role, _): &(Role, _)| match role {
+            Role::Named(buffer) => Some(self.current[*buffer]),
+            Role::Slot | Role::Scratch => None,
+        };
+        self.graphs[graph] = self.layout.graphs[graph].buffers.iter().map(named).collect();
+    }
+
+    /// For each buffer of the replay's recipe, the part of `buffers` that it is. Scratch is none.
+    fn parts(&self, replay: &Replay) -> Vec<Option<Part>> {
+        let whole = |buffer: usize| Part(buffer, 0..self.buffers[buffer].data.len());
+        let mut parts = Vec::from_iter(self.graphs[replay.graph].iter().map(|it| it.map(whole)));
+        for (slot, given) in self.layout.graphs[replay.graph].slots().zip(&replay.slots) {
+            parts[slot] = Some(Part(self.current[given.0], given.1.clone()));
+        }
+        parts
+    }
+
+    /// What `work` does to each of `buffers` that it uses.
+    fn uses(&self, work: &Work) -> Vec<(usize, Access)> {
+        let Work::Replay(replay) = work else {
+            let uses = work.uses(|buffer| self.layout.buffers[buffer].1);
+            return uses.map(|(buffer, access)| (self.current[buffer], access)).collect();
+        };
+        let used = |(at, part): (usize, Option<Part>)| {
+            let (Part(buffer, range), access) =
+                part.zip(self.layout.graphs[replay.graph].access(at))?;
+            let is_partial =
+                access == Access::Overwrite && range.len() < self.buffers[buffer].data.len();
+            Some((buffer, if is_partial { Access::Update } else { access }))
+        };
+        self.parts(replay).into_iter().enumerate().filter_map(used).collect()
+    }
+
+    /// Whether `work` writes a buffer that it also uses in another way, and so must be refused.
+    pub fn conflicts(&self, work: &Work) -> bool {
+        let uses = self.uses(work);
+        let is_shared = |buffer| uses.iter().filter(|(other, _)| *other == buffer).count() > 1;
+        uses.iter().any(|(buffer, access)| *access != Access::Read && is_shared(*buffer))
+    }
+
+    /// Whether a driver's refusal of `work` on `stream` has to fail the stream, and not the call.
+    pub fn is_final(&self, stream: usize, work: &Work) -> bool {
+        let uses = self.uses(work);
+        let names_one = |(recipe, named): (&Recipe, &Vec<Option<usize>>)| {
+            let is_named = |at: &usize| uses.iter().any(|(buffer, _)| named[*at] == Some(*buffer));
+            recipe.device == self.layout.streams[stream]
+                && (0..named.len()).filter(is_named).any(|at| recipe.access(at).is_some())
+        };
+        matches!(work, Work::Replay(_))
+            || self.layout.graphs.iter().zip(&self.graphs).any(names_one)
+    }
+
+    /// How many commands the driver is given for `work`.
+    pub fn commands(&self, work: &Work) -> u64 {
+        let Work::Replay(replay) = work else { return work.is_command().into() };
+        self.layout.graphs[replay.graph].works(replay).filter(Work::is_command).count() as u64
     }
 
     /// The fate that `work` has before it runs, from what it depends on.
     pub fn inherited(&self, stream: usize, work: &Work) -> Fate {
         let mut fate = self.streams[stream];
-        if let Some(from) = work.reads() {
-            fate.follow(self.buffers[from.0].write);
-        }
-        if let Some((to, replaces)) = work.writes() {
-            let buffer = &self.buffers[to.0];
-            fate.come_after(buffer.reads);
-            match replaces && to.1.len() == buffer.data.len() {
-                true => fate.come_after(buffer.write),
-                false => fate.follow(buffer.write),
+        for (buffer, access) in self.uses(work) {
+            let Buffer { write, reads, .. } = self.buffers[buffer];
+            if access != Access::Read {
+                fate.come_after(reads);
             }
+            if access == Access::Overwrite { fate.come_after(write) } else { fate.follow(write) }
         }
         fate
     }
@@ -169,36 +270,58 @@ impl<'a> Oracle<'a> {
             }
             Work::Upload { buffer, .. } | Work::Zeros { buffer } => {
                 self.renew(buffer);
-                let Buffer { data, write, .. } = &mut self.buffers[buffer];
+                let Buffer { data, write, .. } = &mut self.buffers[self.current[buffer]];
                 *write = fate;
                 if let Work::Upload { first, .. } = work {
                     *data = count_from(*first, data.len());
                 }
             }
+            Work::Replay(ref replay) => self.replay(replay, &mut fate),
             _ => {}
         }
-        self.streams[stream] = fate;
-        let source = work.reads().map_or(Vec::new(), |from| {
-            // Between devices, the read need not be on the stream.
-            let is_here = self.layout.buffers[from.0].0 == self.layout.streams[stream];
-            let needs = if is_here { fate.needs } else { 0 };
-            self.buffers[from.0].reads.come_after(Fate { needs, ..fate });
-            self.data(from).to_vec()
-        });
-        let Some((to, _)) = work.writes() else { return false };
-        let buffer = &mut self.buffers[to.0];
-        for (at, cell) in buffer.data[to.1.clone()].iter_mut().enumerate() {
-            *cell = match *work {
-                Work::Write { first, .. } => first + at as u32,
-                Work::Fill { value, .. } => value,
-                Work::Copy { .. } => source[at],
-                Work::Rows { width, pitch, .. } if at % pitch < width => source[at],
-                Work::Add { amount, .. } => source[at] + amount,
-                Work::Bump { .. } => *cell + 1,
-                _ => *cell,
-            };
+        if let Some((to, _)) = work.writes() {
+            let source = work.reads().map_or(Vec::new(), |from| self.data(from).to_vec());
+            work.compute(&source, &mut self.buffers[self.current[to.0]].data[to.1.clone()]);
         }
-        buffer.reads = Fate::default();
-        std::mem::replace(&mut buffer.write, fate).fails() && !fate.fails()
+        self.streams[stream] = fate;
+        // Between devices, the read need not be on the stream.
+        let is_elsewhere =
+            |from: &Part| self.layout.buffers[from.0].0 != self.layout.streams[stream];
+        let needs = if work.reads().is_some_and(is_elsewhere) { 0 } else { fate.needs };
+        let mut has_healed = false;
+        for (buffer, access) in self.uses(work) {
+            let Buffer { write, reads, .. } = &mut self.buffers[buffer];
+            if access == Access::Read {
+                reads.come_after(Fate { needs, ..fate });
+            } else {
+                *reads = Fate::default();
+                has_healed |= std::mem::replace(write, fate).fails() && !fate.fails();
+            }
+        }
+        has_healed
+    }
+
+    /// Runs the nodes on copies of the replay's buffers, and puts the copies back.
+    fn replay(&mut self, replay: &Replay, fate: &mut Fate) {
+        let (recipe, parts) = (&self.layout.graphs[replay.graph], self.parts(replay));
+        let copy = |(part, (_, len)): (&Option<Part>, &(_, usize))| match part {
+            Some(Part(buffer, range)) => self.buffers[*buffer].data[range.clone()].to_vec(),
+            None => vec![0; *len],
+        };
+        let mut copies = Vec::from_iter(parts.iter().zip(&recipe.buffers).map(copy));
+        for work in recipe.works(replay) {
+            if let Work::Foreign { fails: true, .. } = work {
+                fate.doom(Cause::Foreign);
+            }
+            let Some((to, _)) = work.writes() else { continue };
+            let source =
+                work.reads().map_or(Vec::new(), |from| copies[from.0][from.1.clone()].to_vec());
+            work.compute(&source, &mut copies[to.0][to.1.clone()]);
+        }
+        for (at, (part, copy)) in parts.into_iter().zip(copies).enumerate() {
+            if let Some(Part(buffer, range)) = part.filter(|_| recipe.writes(at)) {
+                self.buffers[buffer].data[range].copy_from_slice(&copy);
+            }
+        }
     }
 }

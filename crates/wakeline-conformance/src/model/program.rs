@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use fastrand::Rng;
 
+use super::oracle::Access;
+use super::recipe::{Recipe, Replay, Role, THREADS};
 use crate::rig::Fault;
 
 /// Hold `n` is value `n % VALUES + 1` of timeline `n / VALUES`. A set of holds fits a `u64`.
@@ -11,6 +13,8 @@ pub const VALUES: usize = 2;
 pub const TIMELINES: usize = 32;
 /// How many events a program keeps for streams to wait for.
 pub const EVENTS: usize = 4;
+/// How many graphs a program has on each device, if it has any.
+const GRAPHS: usize = 2;
 /// A kernel's slice starts at a multiple of this many elements.
 const ALIGN: usize = wakeline::SLICE_ALIGN / size_of::<u32>();
 
@@ -75,6 +79,7 @@ pub enum Work {
     WaitFor {
         event: usize,
     },
+    Replay(Replay),
 }
 
 /// A step that names a future takes the pending one at that place, counted round.
@@ -100,6 +105,10 @@ pub enum Step {
     /// Replaces the stream with a new one, and drops the old.
     Renew {
         stream: usize,
+    },
+    /// Builds the graph anew, with the buffers that the program has now, and drops the old.
+    Build {
+        graph: usize,
     },
     /// Signals or fails a hold's timeline.
     Release(usize),
@@ -127,13 +136,14 @@ pub enum Step {
 #[derive(Clone, Copy, Debug)]
 pub enum Havoc {
     Alloc,
+    NativeForm,
     Fence,
     Record,
     Flush,
     Loss,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Layout {
     /// The device of each stream.
     pub streams: Vec<usize>,
@@ -141,6 +151,7 @@ pub struct Layout {
     pub buffers: Vec<(usize, usize)>,
     /// The last value that each timeline reaches. It fails those above.
     pub timelines: [usize; TIMELINES],
+    pub graphs: Vec<Recipe>,
 }
 
 pub struct Program {
@@ -153,16 +164,22 @@ impl Program {
         let faults = [0, 10, 25, 80][rng.usize(..4)];
         let lens = [(); 2].map(|()| [1, 7, 64, 130, 256, 700][rng.usize(..6)]);
         let (streams, buffers) = (rng.usize(2..=4) * devices, rng.usize(2..=5) * devices);
-        let layout = Layout {
+        let mut layout = Layout {
             streams: (0..streams).map(|at| at % devices).collect(),
             buffers: (0..buffers).map(|at| (at % devices, lens[rng.usize(..4) / 3])).collect(),
             timelines: [(); TIMELINES]
                 .map(|()| if rng.u32(..200) < faults { rng.usize(..VALUES) } else { VALUES }),
+            graphs: Vec::new(),
         };
+        // Some programs have no graph, as a plain call takes another path once a graph names its buffer.
+        let replays = [0, 10, 25, 40][rng.usize(..4)];
+        for at in 0..if replays > 0 { GRAPHS * devices } else { 0 } {
+            layout.graphs.push(Dice::plain(rng.fork(), &layout, devices).recipe(at % devices));
+        }
         let (count, patient) = (rng.usize(50..300), rng.u32(..3) == 0);
         let churn = [0, 0, 15, 30][rng.usize(..4)];
         let mut dice =
-            Dice { rng, layout: &layout, devices, faults, patient, churn, fresh: None, hold: 0 };
+            Dice { faults, patient, churn, replays, ..Dice::plain(rng, &layout, devices) };
         let steps = (0..count).map(|_| dice.step()).collect();
         Self { layout, steps }
     }
@@ -178,13 +195,20 @@ struct Dice<'a> {
     patient: bool,
     /// How many more steps in a hundred renew a stream. Young streams are not yet entangled.
     churn: u32,
+    /// How many more steps in a hundred replay a graph, or build one anew.
+    replays: u32,
     /// A stream that has just been renewed, and is to be held.
     fresh: Option<usize>,
     /// The newest hold.
     hold: usize,
 }
 
-impl Dice<'_> {
+impl<'a> Dice<'a> {
+    fn plain(rng: Rng, layout: &'a Layout, devices: usize) -> Self {
+        let (faults, patient, churn, replays, fresh, hold) = Default::default();
+        Self { rng, layout, devices, faults, patient, churn, replays, fresh, hold }
+    }
+
     fn step(&mut self) -> Step {
         if let Some(stream) = self.fresh.take() {
             return Step::Queue { stream, work: self.hold(), fault: None };
@@ -195,9 +219,17 @@ impl Dice<'_> {
             self.fresh = (any < 50).then_some(stream);
             return Step::Renew { stream };
         }
+        let fault = [Fault::Refuse, Fault::Fail][any % 2];
+        if self.rng.u32(..100) < self.replays {
+            let graph = self.rng.usize(..GRAPHS) * self.devices + device;
+            if any < 12 {
+                return Step::Build { graph };
+            }
+            let fault = self.is_faulty(2).then_some(fault);
+            return Step::Queue { stream, work: Work::Replay(self.replay(graph)), fault };
+        }
         match self.rng.u32(..100) {
             0..66 => {
-                let fault = [Fault::Refuse, Fault::Fail][any % 2];
                 let fault = self.is_faulty(1).then_some(fault);
                 Step::Queue { stream, work: self.work(device), fault }
             }
@@ -215,7 +247,7 @@ impl Dice<'_> {
             98 => Step::Forget(any),
             _ => {
                 use Havoc::*;
-                let kinds = [Alloc, Alloc, Alloc, Fence, Record, Record, Flush, Loss];
+                let kinds = [Alloc, Alloc, Alloc, NativeForm, Fence, Record, Record, Flush, Loss];
                 Step::Havoc { device, kind: kinds[any % kinds.len()] }
             }
         }
@@ -256,6 +288,73 @@ impl Dice<'_> {
             78..85 => Work::Call { panics: self.is_faulty(3) },
             85..94 => self.hold(),
             _ => Work::WaitFor { event: self.rng.usize(..EVENTS) },
+        }
+    }
+
+    fn recipe(&mut self, device: usize) -> Recipe {
+        // Each slot is modelled on a buffer that the graph does not name, so a replay has one to give it.
+        let mut buffers = Vec::new();
+        for (at, &(_, len)) in
+            self.layout.buffers.iter().enumerate().skip(device).step_by(self.devices)
+        {
+            buffers.push(match self.rng.u32(..10) {
+                0..3 => (Role::Named(at), len),
+                3..5 => (Role::Slot, len),
+                5..8 => (Role::Slot, self.rng.usize(1..=len.div_ceil(2))),
+                _ => (Role::Scratch, len),
+            });
+        }
+        let lens = buffers.iter().map(|(_, len)| (0, *len)).collect();
+        let inside = Layout { buffers: lens, ..Layout::default() };
+        let mut dice = Dice::plain(self.rng.fork(), &inside, 1);
+        let mut recipe = Recipe { device, buffers, nodes: Vec::new() };
+        let count = [0, 1, 2, 2, 3, 3, 4, 6, 9, 14][self.rng.usize(..10)];
+        while recipe.nodes.len() < count {
+            let work = dice.work(0);
+            let varies = match work {
+                Work::Fill { .. } | Work::Copy { .. } | Work::Rows { .. } => false,
+                Work::Add { .. } | Work::Bump { .. } => work.is_command() && self.rng.u32(..3) > 0,
+                Work::Foreign { .. } => true,
+                _ => continue,
+            };
+            for (buffer, access) in work.uses(|at| inside.buffers[at].1) {
+                let (role, len) = recipe.buffers[buffer];
+                if role == Role::Scratch
+                    && access != Access::Overwrite
+                    && recipe.access(buffer).is_none()
+                {
+                    let fill =
+                        Work::Fill { to: Part(buffer, 0..len), value: self.rng.u32(..1 << 24) };
+                    recipe.nodes.push((fill, false));
+                }
+            }
+            recipe.nodes.push((work, varies));
+        }
+        recipe
+    }
+
+    fn replay(&mut self, graph: usize) -> Replay {
+        let (Layout { buffers, graphs, .. }, mut slots) = (self.layout, Vec::<Part>::new());
+        let recipe = &graphs[graph];
+        // Now and then a slot may get a buffer that the graph names, which may be refused.
+        let is_rash = self.rng.u32(..8) == 0;
+        while let Some(slot) = recipe.slots().nth(slots.len()) {
+            let (buffer, len) = (self.buffer(recipe.device), recipe.buffers[slot].1);
+            let is_named = recipe.buffers.iter().any(|(role, _)| *role == Role::Named(buffer));
+            if slots.iter().any(|taken| taken.0 == buffer) {
+                // An earlier slot may have taken the only buffer that is long enough.
+                slots.clear();
+            } else if len <= buffers[buffer].1 && (is_rash || !is_named) {
+                slots.push(self.place(buffer, len, ALIGN));
+            }
+        }
+        Replay {
+            graph,
+            amount: self.rng.u32(..1000),
+            fails: self.is_faulty(3),
+            threads: THREADS * [0, 1, 2, 3, 11][self.rng.usize(..5)],
+            slots,
+            victim: self.rng.u64(..1000),
         }
     }
 

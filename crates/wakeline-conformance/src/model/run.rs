@@ -13,6 +13,7 @@ use super::calls::{Answer, Handles, Lane, Log, answer};
 use super::oracle::{Cause, Fate, Oracle};
 use super::pending::Pending;
 use super::program::{EVENTS, Layout, Part, Step, TIMELINES, VALUES, Work};
+use super::recipe::Replay;
 use super::world::World;
 use crate::context::Stop;
 use crate::gate::Latch;
@@ -73,6 +74,7 @@ impl<'a> Run<'a> {
         let handles = Handles {
             lanes: lanes.collect::<Result<_>>()?,
             buffers: layout.buffers.iter().map(alloc).collect::<Result<_>>()?,
+            graphs: vec![None; layout.graphs.len()],
             events: vec![Timeline::new().at(0); EVENTS],
             timelines: (0..TIMELINES).map(timeline).collect(),
         };
@@ -94,8 +96,10 @@ impl<'a> Run<'a> {
     }
 
     pub fn take(&mut self, step: &Step) {
-        let place = |any: usize| any.checked_rem(self.futures.len());
+        let pending = self.futures.len();
+        let place = |any: usize| any.checked_rem(pending);
         match *step {
+            Step::Queue { work: Work::Replay(Replay { graph, .. }), .. } if !self.has(graph) => {}
             Step::Queue { stream, ref work, fault } => self.queue(stream, work, fault),
             Step::Record { stream, event, timed } => {
                 let lane = &mut self.handles.lanes[stream];
@@ -137,6 +141,7 @@ impl<'a> Run<'a> {
                 self.handles.lanes[stream] = new;
                 self.dropped.come_after(std::mem::take(&mut self.oracle.streams[stream]));
             }
+            Step::Build { graph } => self.build(graph),
             Step::Release(hold) => self.release(hold),
             Step::Latch { stream } => self.latch(stream),
             Step::Poll(any) => _ = place(any).map(|at| self.poll(at)),
@@ -168,6 +173,7 @@ impl<'a> Run<'a> {
         }
         self.handles.lanes.clear();
         self.handles.buffers.clear();
+        self.handles.graphs.clear();
         while !self.futures.is_empty() {
             self.wait(self.futures.len() / 2);
         }
@@ -182,6 +188,31 @@ impl<'a> Run<'a> {
         }
     }
 
+    /// Builds the graph if it is the first time that it is needed. Only havoc can make that fail.
+    fn has(&mut self, graph: usize) -> bool {
+        if self.handles.graphs[graph].is_none() {
+            self.build(graph);
+        }
+        self.handles.graphs[graph].is_some()
+    }
+
+    fn build(&mut self, graph: usize) {
+        let recipe = &self.layout.graphs[graph];
+        let draft = self.handles.draft(&self.world.devices[recipe.device], recipe);
+        let built = draft.and_then(|draft| {
+            let mut built = Pending::new(draft.build());
+            if let Poll::Ready(built) = built.poll() {
+                return built;
+            }
+            self.open_latches();
+            built.wait()
+        });
+        if let Some(built) = self.unless_havoc(built) {
+            self.handles.graphs[graph] = Some(built);
+            self.oracle.build(graph);
+        }
+    }
+
     fn queue(&mut self, stream: usize, work: &Work, fault: Option<Fault>) {
         if let Work::Write { pinned: true, .. } | Work::Download { pinned: true, .. } = work {
             self.open_latches();
@@ -189,13 +220,15 @@ impl<'a> Run<'a> {
         let mut fate = self.oracle.inherited(stream, work);
         let runs = !fate.fails();
         let lane = &self.handles.lanes[stream];
-        let fault = fault.filter(|_| runs && work.is_command());
+        let (commands, conflicts) = (self.oracle.commands(work), self.oracle.conflicts(work));
+        let fault = fault.filter(|_| runs && commands > 0);
         if let Some(fault) = fault {
-            lane.plot.plant(lane.commands, fault);
+            let victim = if let Work::Replay(replay) = work { replay.victim % commands } else { 0 };
+            lane.plot.plant(lane.commands + victim, fault);
         }
         let (before, had_failed) = (lane.stream.total_ops(), lane.log.has_failed.load(SeqCst));
         let on = &self.world.devices[self.layout.streams[stream]];
-        let mut result = self.handles.call(on, stream, work);
+        let mut result = self.handles.call(on, &self.layout.graphs, stream, work);
         let lane = &mut self.handles.lanes[stream];
         let queued = lane.stream.total_ops() - before;
         if let (Ok(Some(future)), 0) = (&mut result, queued) {
@@ -207,18 +240,24 @@ impl<'a> Run<'a> {
             Ok(future) => future,
             Err(error) => {
                 if fault.is_some() && !lane.plot.withdraw() {
+                    let is_final = self.oracle.is_final(stream, work);
+                    assert!(!is_final, "the driver's refusal failed the call, and not the stream");
                     lane.commands += 1;
                     fate.doom(Cause::Driver);
                 }
                 self.tally.poisoned += u64::from(error.kind() == ErrorKind::Poisoned);
                 self.tally.refused += 1;
                 let is_full = self.world.settings.cramped && error.kind() == ErrorKind::BacklogFull;
-                let is_due = is_full || fate.explains(&error) || self.is_havoc(&error);
+                let is_conflict = conflicts && error.to_string().contains("two uses writes it");
+                let is_due =
+                    is_full || is_conflict || fate.explains(&error) || self.is_havoc(&error);
                 return assert!(is_due, "the call was refused: {error:?}");
             }
         };
         assert!(!had_failed, "a stream that had failed took a call");
-        lane.commands += u64::from(work.is_command());
+        assert!(!conflicts, "a slot took a buffer that the graph names, though one of them writes");
+        self.tally.replays += u64::from(matches!(work, Work::Replay(_)));
+        lane.commands += commands;
         lane.log.due.fetch_add((runs && matches!(work, Work::Call { .. })).into(), SeqCst);
         if fault.is_some() {
             fate.doom(Cause::Driver);

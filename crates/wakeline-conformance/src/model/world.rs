@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use fastrand::Rng;
-use wakeline::{Device, RawDevice, Stream, WaitPlan};
+use wakeline::{Device, GraphForm, RawDevice, Stream, WaitPlan};
 
 use super::program::Havoc;
 use crate::context::{Context, Outcome};
@@ -18,6 +18,7 @@ use crate::support::eventually;
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     pub plan: WaitPlan,
+    pub graph_form: Option<GraphForm>,
     /// Backlogs are small, so any call may be refused.
     pub cramped: bool,
     pub no_pool: bool,
@@ -32,13 +33,16 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn random(rng: &mut Rng, havoc: bool) -> Self {
+    pub fn random(rng: &mut Rng, havoc: bool, has_native_form: bool) -> Self {
+        use GraphForm::*;
+        let form = [Reference, Reference, Auto, Native, Native][rng.usize(..5)];
         let plan = ["auto", "auto", "block", "block", "spin", "flag+predict"][rng.usize(..6)];
         let depth = rng.usize(1..=8);
         let mut one_in = |count| rng.u32(..count) == 0;
         let cramped = one_in(5);
         Self {
             plan: plan.parse().expect("a valid plan"),
+            graph_form: Some(if has_native_form { form } else { Reference }),
             cramped,
             no_pool: one_in(3),
             depth: one_in(3).then_some(depth),
@@ -70,6 +74,9 @@ impl World {
     pub fn open(cx: &Context, count: usize, settings: Settings) -> Outcome<Self> {
         let open = |_| {
             let (rig, mut builder) = (Arc::new(Rig::default()), cx.builder());
+            if let Some(form) = settings.graph_form {
+                builder = builder.graph_form(form);
+            }
             if settings.cramped {
                 builder = builder.backlog_limits(6, 4096);
             }
@@ -113,6 +120,7 @@ impl World {
         let rig = &self.devices[device].rig;
         let (switch, loses) = match kind {
             Havoc::Alloc => (&rig.refuse_next_alloc, false),
+            Havoc::NativeForm => (&rig.refuse_next_native_form, false),
             Havoc::Fence => (&rig.refuse_next_fence, false),
             Havoc::Record => (&rig.refuse_next_record, true),
             Havoc::Flush => (&rig.refuse_next_flush, true),

@@ -117,6 +117,7 @@ pub struct Rig {
     pub allocations: Count,
     /// The commands that the driver has taken one by one.
     pub submissions: Count,
+    pub records: Count,
     /// The lists that the driver has been offered, and those that came in a native form.
     pub lists: Count,
     pub native_replays: Count,

@@ -144,6 +144,7 @@ impl Queue for RiggedQueue {
             if is_record {
                 enter("a record");
                 self.rig.refuse_next_record.trip()?;
+                self.rig.records.add();
                 self.state.lock().unwrap().last = value;
             } else {
                 self.offer(value)?;

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
 use ash::vk::{self, Handle};
-use wakeline::{Device, Raw, RawDevice, RawStream, Stream, VulkanHandles};
+use wakeline::{Device, Raw, RawDevice, RawStream, VulkanHandles};
 
 use crate::context::Outcome;
 
@@ -83,10 +83,10 @@ impl Semaphore {
         unsafe { self.functions.signal_semaphore(&info) }.expect("a signal");
     }
 
-    /// Holds the queue of `stream` until the semaphore reaches 1.
-    pub fn hold(self: &Arc<Self>, stream: &Stream) -> wakeline::Result<()> {
+    /// A closure that holds the queue of its stream until the semaphore reaches 1.
+    pub fn closure(self: &Arc<Self>) -> crate::gate::Hold {
         let this = self.clone();
-        let hold = move |raw: &Raw| {
+        Box::new(move |raw: &Raw| {
             let RawStream::Vulkan { handles, .. } = raw.stream else { unreachable!() };
             let (semaphores, queue) = ([this.raw], handle(handles.queue));
             // Mesa still uses the semaphore just after the first signal, but not after the second.
@@ -106,9 +106,7 @@ impl Semaphore {
             }
             this.holds.store(true, SeqCst);
             Ok(())
-        };
-        // SAFETY: the closure submits one wait to the given queue.
-        unsafe { stream.enqueue((), hold) }
+        })
     }
 }
 

@@ -1,5 +1,5 @@
-//! `--compare`: three wait plans decode the same tokens, in short turns, so that the machine's
-//! drift hits all alike.
+//! `--compare`: replays under three wait plans, and plain launches under `auto`, decode the same
+//! tokens. They take short turns, so that the machine's drift hits all alike.
 
 mod table;
 
@@ -16,7 +16,7 @@ use crate::Request;
 use crate::model::Model;
 use crate::sequence::Sequence;
 
-/// The tokens that a plan decodes before the next has its turn.
+/// The tokens that a contender decodes before the next has its turn.
 const TURN: usize = 10;
 
 /// Opens a device so that its threads can be told from the host's. One that runs on the CPU gets a
@@ -42,11 +42,11 @@ pub async fn run(
     pinning: Option<&Pinning>,
 ) -> Result<Comparison> {
     let mut contenders = Vec::new();
-    for plan in [WaitPlan::auto(), WaitPlan::block(), WaitPlan::spin()] {
+    let replays = [WaitPlan::auto(), WaitPlan::block(), WaitPlan::spin()].map(|plan| (plan, false));
+    for (plan, plain) in replays.into_iter().chain([(WaitPlan::auto(), true)]) {
         // Not measured: a first step compiles kernels, and starts the threads that the plan needs.
-        Contender::start(model, &[], request.last, 1, plan.clone()).await?.step().await?;
-        let Request { past, last, tokens, .. } = request;
-        contenders.push(Contender::start(model, past, *last, *tokens, plan).await?);
+        Contender::start(model, &[], request.last, plan.clone(), plain).await?.step().await?;
+        contenders.push(Contender::start(model, &request.past, request.last, plan, plain).await?);
     }
 
     let progress = ProgressBar::new(request.tokens as u64).with_finish(ProgressFinish::AndClear);
@@ -62,22 +62,26 @@ pub async fn run(
     }
     let steal = steal.share_since();
 
-    let Contender { plan, tokens, .. } = &contenders[0];
-    for other in &contenders {
-        ensure!(other.tokens == *tokens, "plans {plan} and {} gave different tokens", other.plan);
+    let plain = contenders.pop().expect("the last has plain launches");
+    for Contender { plan, tokens, .. } in &contenders {
+        ensure!(
+            *tokens == plain.tokens,
+            "replays under {plan} and plain launches gave different tokens"
+        );
     }
     Ok(Comparison {
         device: model.device.info().to_string(),
         device_name: model.device.info().name.clone(),
         pinned: pinning.is_some(),
         steal,
-        tokens: tokens.clone(),
-        text: request.vocabulary.decode(tokens)?,
+        tokens: plain.tokens.clone(),
+        text: request.vocabulary.decode(&plain.tokens)?,
         plans: contenders.iter().map(Contender::row).collect(),
+        plain: plain.row(),
     })
 }
 
-/// One plan, with its own copy of the sequence and what has been measured of it.
+/// One row of the table, with its own copy of the sequence and what has been measured of it.
 struct Contender<'a> {
     plan: WaitPlan,
     sequence: Sequence<'a>,
@@ -86,6 +90,8 @@ struct Contender<'a> {
     reports: Vec<Report>,
     /// From each step's end to resuming, in µs. Empty if the driver cannot tell.
     latencies: Vec<f64>,
+    /// How long the calls that queue each step took, in µs.
+    queueing: Vec<f64>,
     wall: Duration,
     cpu: Option<Duration>,
 }
@@ -95,16 +101,22 @@ impl<'a> Contender<'a> {
         model: &'a Model,
         past: &[u32],
         last: u32,
-        steps: usize,
         plan: WaitPlan,
+        plain: bool,
     ) -> Result<Self> {
+        let mut sequence = Sequence::start(model, past).await?;
+        if plain {
+            sequence.use_plain_launches()?;
+            sequence.stream.synchronize().await?;
+        }
         Ok(Self {
             plan,
-            sequence: Sequence::start(model, past, steps).await?,
+            sequence,
             last,
             tokens: Vec::new(),
             reports: Vec::new(),
             latencies: Vec::new(),
+            queueing: Vec::new(),
             wall: Duration::ZERO,
             cpu: Some(Duration::ZERO),
         })
@@ -121,8 +133,10 @@ impl<'a> Contender<'a> {
     }
 
     async fn step(&mut self) -> Result<()> {
+        let started = Instant::now();
         let token = self.sequence.step(self.last)?;
-        let end = self.sequence.stream().record_timed();
+        self.queueing.push(1e6 * started.elapsed().as_secs_f64());
+        let end = self.sequence.stream.record_timed();
         let report = end.clone().plan(self.plan.clone()).report().await?;
         let resumed = Instant::now();
 
@@ -151,6 +165,7 @@ impl<'a> Contender<'a> {
             plan: self.plan.to_string(),
             tokens_per_second: steps / wall,
             host_cpu: self.cpu.map(|cpu| cpu.as_secs_f64() / wall),
+            queue_us: Latency::of(self.queueing.clone()).expect("there is at least one step"),
             resume_us: Latency::of(self.latencies.clone()),
             ended_in_spin: spins as f64 / steps,
             parked_because,

@@ -13,7 +13,10 @@ pub struct Comparison {
     pub steal: Option<f64>,
     pub tokens: Vec<u32>,
     pub text: String,
+    /// Replays, under each plan.
     pub plans: Vec<Row>,
+    /// Plain launches, under `auto`.
+    pub plain: Row,
 }
 
 #[derive(Serialize)]
@@ -21,6 +24,7 @@ pub struct Row {
     pub plan: String,
     pub tokens_per_second: f64,
     pub host_cpu: Option<f64>,
+    pub queue_us: Latency,
     pub resume_us: Option<Latency>,
     pub ended_in_spin: f64,
     pub parked_because: BTreeMap<&'static str, u64>,
@@ -53,25 +57,32 @@ impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let pinned = if self.pinned { ", pinned apart from the host" } else { "" };
         writeln!(f, "device  {} ({}){pinned}", self.device, self.device_name)?;
-        writeln!(f, "tokens  {} for each plan, and all the same", self.tokens.len())?;
+        writeln!(f, "tokens  {} for each row, and all the same", self.tokens.len())?;
         writeln!(f, "steal   {} of the time\n", percent(self.steal))?;
 
         writeln!(f, "{:30}{:^36}", "", "from a step's end to resuming, µs")?;
-        let mut line = |plan: &str, rate: &str, cpu: &str, times: [String; 4], spins: &str| {
-            let times = times.map(|time| format!("{time:>9}")).concat();
-            writeln!(f, "{plan:6}{rate:>10}{cpu:>11}{times}{spins:>18}")
-        };
+        let mut line =
+            |plan: &str, rate: &str, cpu: &str, times: [String; 4], spins: &str, queueing: &str| {
+                let times = times.map(|time| format!("{time:>9}")).concat();
+                writeln!(f, "{plan:6}{rate:>10}{cpu:>11}{times}{spins:>18}{queueing:>15}")
+            };
         let heads = ["p50", "p90", "p99", "mean"].map(String::from);
-        line("plan", "tokens/s", "host CPU", heads, "ended in a spin")?;
-        for row in &self.plans {
+        line("plan", "tokens/s", "host CPU", heads, "ended in a spin", "queueing, µs")?;
+        let plans = self.plans.iter().map(|row| (&*row.plan, row));
+        for (name, row) in plans.chain([("plain", &self.plain)]) {
             let times = match row.resume_us {
                 Some(it) => [it.p50, it.p90, it.p99, it.mean].map(|time| format!("{time:.1}")),
                 None => ["unknown"; 4].map(String::from),
             };
             let (rate, cpu) = (format!("{:.1}", row.tokens_per_second), percent(row.host_cpu));
-            line(&row.plan, &rate, &cpu, times, &percent(Some(row.ended_in_spin)))?;
+            let (spins, queueing) =
+                (percent(Some(row.ended_in_spin)), format!("{:.1}", row.queue_us.p50));
+            line(name, &rate, &cpu, times, &spins, &queueing)?;
         }
-        Ok(())
+        writeln!(
+            f,
+            "\nEach plan replays a graph for each token. \"plain\" launches the same kernels one by one, under auto."
+        )
     }
 }
 

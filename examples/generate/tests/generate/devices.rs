@@ -27,6 +27,7 @@ fn check(device: &str, prepare: impl Fn(&mut Command) -> &mut Command) {
     assert!(BTreeSet::from_iter(&*EXPECTED).len() > 30, "a model that repeats itself shows little");
     let tiny = Tiny::new(2);
     assert_eq!(run(&tiny, PROMPT, EXPECTED.len(), &[]), json!(*EXPECTED), "{device}");
+    // This fails unless plain launches give what the replays do.
     assert_eq!(run(&tiny, PROMPT, 12, &["--compare"]), json!(EXPECTED[..12]), "{device}");
 
     // Of equal logits the first wins, whichever threads hold them.
@@ -43,6 +44,12 @@ fn every_device_matches_the_reference() {
     for info in wakeline::devices() {
         check(&info.to_string(), |command| command);
     }
+}
+
+/// The other tests get the native form, where a device has one.
+#[test]
+fn the_reference_form_of_graphs_gives_the_same_tokens() {
+    check("cpu:0", |command| command.env("WAKELINE_GRAPHS", "reference"));
 }
 
 #[cfg(target_os = "linux")]

@@ -51,10 +51,14 @@ fn compare_gives_each_plan_its_own_way_of_waiting() {
     let [auto, block, spin] = &compared["plans"].as_array().unwrap()[..] else { panic!() };
     assert_eq!([&auto["plan"], &block["plan"], &spin["plan"]], ["auto", "block", "spin"]);
     assert_eq!((&block["ended_in_spin"], &spin["parked_because"]), (&json!(0.0), &json!({})));
-    for row in [auto, block, spin] {
+    let plain = &compared["plain"];
+    assert_eq!(plain["plan"], "auto");
+    for row in [auto, block, spin, plain] {
         let [p50, p99] = ["p50", "p99"].map(|rank| row["resume_us"][rank].as_f64().unwrap());
         let all_steps = 25e6 / row["tokens_per_second"].as_f64().unwrap();
         assert!(0.0 < p50 && p50 <= p99 && p99 < all_steps, "{row}");
+        let queueing = row["queue_us"]["mean"].as_f64().unwrap();
+        assert!(0.0 < queueing && 25.0 * queueing < all_steps, "{row}");
         assert_eq!(row["host_cpu"].is_number(), cfg!(target_os = "linux"));
     }
     let cores = std::thread::available_parallelism().unwrap().get();
@@ -62,7 +66,7 @@ fn compare_gives_each_plan_its_own_way_of_waiting() {
 
     let table = stdout(command().arg("--unpinned"));
     let has = |start| table.lines().any(|line| line.starts_with(start));
-    assert!(["steal", "auto", "block", "spin"].into_iter().all(has), "{table}");
+    assert!(["steal", "auto", "block", "spin", "plain"].into_iter().all(has), "{table}");
     assert!(!table.contains("pinned"), "{table}");
 }
 
