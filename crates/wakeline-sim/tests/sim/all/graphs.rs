@@ -145,7 +145,7 @@ fn auto_marks_within_a_native_replay() {
         let (counts, report) = step(stream, &graph, micros);
         if report.marked {
             // It spins only after its mark, so it heard of that before the second half had ended.
-            is_used |= report.spun > Duration::ZERO;
+            is_used |= report.spun > Duration::ZERO && counts.get(LAUNCH) == Some(&2);
             is_counted |= counts == expected;
             marked = counts;
         }
@@ -277,11 +277,14 @@ fn commands_with_no_node(launches: u64, fills: u64) {
 
 /// The simulator ends the process if the stream does not wait for the allocation.
 fn a_launch_waits_for_pool_memory() {
-    let bench @ Bench { device, stream, .. } = &open(|builder| builder);
-    let graph = bumps(bench, 1);
-    set("pool_delay_ms=100");
-    let mut y = block_on(device.alloc::<u32>(2)).unwrap();
-    replay(stream, &graph, (1u32, &mut y));
+    let Bench { device, stream, .. } = &open(|builder| builder);
+    let mut graph = device.graph();
+    // The first replay allocates it, and nothing else uses it before the graph does.
+    let mut scratch = graph.scratch::<u32>(2);
+    graph.fill(&mut scratch, 1).unwrap();
+    let graph = block_on(graph.build()).unwrap();
+    set("pool_delay_ms=200");
+    replay(stream, &graph, ());
     stream.record().wait().unwrap();
     assert_eq!(calls(LAUNCH), 1);
 }
