@@ -13,11 +13,13 @@ cases! {
     EachMode => [random_programs_keep_the_guarantees, a_lost_device_or_refused_call_gives_no_wrong_ok],
 }
 
+/// How many calls the main case makes by default.
+const CALLS: u64 = 3500;
 /// How often programs run on the devices of one seed.
-const ROUNDS: usize = 6;
+const ROUNDS: usize = 10;
 
 fn random_programs_keep_the_guarantees(cx: &Context) -> Outcome {
-    explore(cx, false, 1500)
+    explore(cx, false, CALLS)
 }
 
 fn a_lost_device_or_refused_call_gives_no_wrong_ok(cx: &Context) -> Outcome {
@@ -41,7 +43,7 @@ fn explore(cx: &Context, havoc: bool, calls: u64) -> Outcome {
     println!("seeds {first}..{seed}: {tally:?}");
     let Tally { succeeded, failed, healed, replays, .. } = tally;
     let rarest = succeeded.min(failed).min(healed).min(replays);
-    assert!(calls < 1500 || rarest > 0, "the programs were too tame");
+    assert!(calls < CALLS || rarest > 0, "the programs were too tame");
     Ok(())
 }
 

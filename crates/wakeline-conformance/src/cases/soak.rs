@@ -1,4 +1,5 @@
-//! A mixed load, for as many seconds as `WAKELINE_SOAK_SECONDS` says. `.ci/soak` runs it for long.
+//! A mixed load of pipelines and random programs, with their graphs, for as many seconds as
+//! `WAKELINE_SOAK_SECONDS` says. `.ci/soak` runs it for long.
 
 use fastrand::Rng;
 use futures::{TryStreamExt, stream};

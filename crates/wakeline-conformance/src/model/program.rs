@@ -1,5 +1,6 @@
 //! Random programs. A seed decides every step, whatever the earlier steps come to.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use fastrand::Rng;
@@ -154,6 +155,12 @@ pub struct Layout {
     pub graphs: Vec<Recipe>,
 }
 
+impl Layout {
+    fn whole(&self, buffer: usize) -> Part {
+        Part(buffer, 0..self.buffers[buffer].1)
+    }
+}
+
 pub struct Program {
     pub layout: Layout,
     pub steps: Vec<Step>,
@@ -197,33 +204,38 @@ struct Dice<'a> {
     churn: u32,
     /// How many more steps in a hundred replay a graph, or build one anew.
     replays: u32,
-    /// A stream that has just been renewed, and is to be held.
-    fresh: Option<usize>,
+    /// The next steps, where several only show something together.
+    script: VecDeque<Step>,
     /// The newest hold.
     hold: usize,
 }
 
 impl<'a> Dice<'a> {
     fn plain(rng: Rng, layout: &'a Layout, devices: usize) -> Self {
-        let (faults, patient, churn, replays, fresh, hold) = Default::default();
-        Self { rng, layout, devices, faults, patient, churn, replays, fresh, hold }
+        let (faults, patient, churn, replays, script, hold) = Default::default();
+        Self { rng, layout, devices, faults, patient, churn, replays, script, hold }
     }
 
     fn step(&mut self) -> Step {
-        if let Some(stream) = self.fresh.take() {
-            return Step::Queue { stream, work: self.hold(), fault: None };
+        if let Some(step) = self.script.pop_front() {
+            return step;
         }
         let (stream, any) = (self.rng.usize(..self.layout.streams.len()), self.rng.usize(..100));
         let (device, event) = (self.layout.streams[stream], self.rng.usize(..EVENTS));
         if self.rng.u32(..100) < self.churn {
-            self.fresh = (any < 50).then_some(stream);
+            let hold = (any < 50).then(|| Step::Queue { stream, work: self.hold(), fault: None });
+            self.script.extend(hold);
             return Step::Renew { stream };
         }
         let fault = [Fault::Refuse, Fault::Fail][any % 2];
         if self.rng.u32(..100) < self.replays {
             let graph = self.rng.usize(..GRAPHS) * self.devices + device;
-            if any < 12 {
-                return Step::Build { graph };
+            match any {
+                0..12 => return Step::Build { graph },
+                12..22 if !self.patient => return self.drop_in_flight(stream, graph),
+                22..32 if self.faults > 0 => return self.replay_on_poison(stream, graph),
+                32..42 => return self.replay_behind_a_hold(stream, graph),
+                _ => {}
             }
             let fault = self.is_faulty(2).then_some(fault);
             return Step::Queue { stream, work: Work::Replay(self.replay(graph)), fault };
@@ -253,6 +265,69 @@ impl<'a> Dice<'a> {
         }
     }
 
+    /// Another stream of the same device.
+    fn sibling(&self, stream: usize) -> usize {
+        (stream + self.devices) % self.layout.streams.len()
+    }
+
+    /// Queues replays with different values before any can run, and reads what each has written.
+    fn replay_behind_a_hold(&mut self, stream: usize, graph: usize) -> Step {
+        let queue = |work| Step::Queue { stream, work, fault: None };
+        for _ in 0..3 {
+            let replay = self.replay(graph);
+            let reads = replay
+                .slots
+                .iter()
+                .map(|from| Work::Download { from: from.clone(), pinned: false });
+            self.script.extend([Work::Replay(replay.clone())].into_iter().chain(reads).map(queue));
+        }
+        if self.rng.bool() { Step::Latch { stream } } else { queue(self.hold()) }
+    }
+
+    /// Holds a replay inside the driver while its graph and its slots' buffers are dropped, and while
+    /// another stream makes buffers that would get their memory if it were released.
+    fn drop_in_flight(&mut self, stream: usize, graph: usize) -> Step {
+        let (other, replay) = (self.sibling(stream), self.replay(graph));
+        let queue = |stream, work| Step::Queue { stream, work, fault: None };
+        // A first replay waits in the backlog for its scratch and its native form.
+        self.script.extend([
+            queue(stream, Work::Replay(replay.clone())),
+            Step::Record { stream, event: 0, timed: false },
+            Step::Wait { event: 0 },
+            Step::Renew { stream: other },
+            Step::Latch { stream },
+            queue(stream, Work::Replay(replay.clone())),
+        ]);
+        let buffers = replay.slots.iter().map(|part| part.0);
+        for buffer in buffers.clone().chain(buffers.clone()) {
+            let first = self.rng.u32(..1 << 24);
+            self.script.push_back(queue(other, Work::Upload { buffer, first }));
+        }
+        self.script.extend([
+            Step::Build { graph },
+            Step::Record { stream, event: 0, timed: false },
+            Step::Wait { event: 0 },
+        ]);
+        let download = |buffer| Work::Download { from: self.layout.whole(buffer), pinned: false };
+        self.script.extend(buffers.map(|buffer| queue(other, download(buffer))));
+        Step::Renew { stream }
+    }
+
+    /// Poisons a buffer, and replays on a stream that is well. That may heal it, fail or pass it by.
+    fn replay_on_poison(&mut self, stream: usize, graph: usize) -> Step {
+        let (other, replay) = (self.sibling(stream), self.replay(graph));
+        let buffer = self.buffer(self.layout.streams[stream]);
+        let fill = Work::Fill { to: self.layout.whole(buffer), value: 0 };
+        self.script.extend([
+            Step::Queue { stream: other, work: fill, fault: Some(Fault::Fail) },
+            Step::Renew { stream },
+            Step::Queue { stream, work: Work::Replay(replay), fault: None },
+            Step::Record { stream, event: 0, timed: false },
+            Step::Renew { stream: other },
+        ]);
+        Step::Renew { stream: other }
+    }
+
     fn work(&mut self, device: usize) -> Work {
         let (buffer, value) = (self.buffer(device), self.rng.u32(..1 << 24));
         let pinned = self.rng.u32(..8) == 0;
@@ -280,10 +355,7 @@ impl<'a> Dice<'a> {
                 Work::Add { from, to, amount: value % 1000 }
             }
             48..56 => Work::Bump { to: self.part(buffer, ALIGN) },
-            56..58 => {
-                let to = Part(buffer, 0..self.layout.buffers[buffer].1);
-                Work::Foreign { to, fails: self.is_faulty(5) }
-            }
+            56..58 => Work::Foreign { to: self.layout.whole(buffer), fails: self.is_faulty(5) },
             58..78 => Work::Download { from: self.part(buffer, 1), pinned },
             78..85 => Work::Call { panics: self.is_faulty(3) },
             85..94 => self.hold(),

@@ -341,6 +341,10 @@ impl<'a> Run<'a> {
 
     /// A latch may hold up any stream, as a long kernel may, so nothing blocks while one is shut.
     fn open_latches(&mut self) {
+        if !self.latches.is_empty() {
+            // For work that would spoil what is latched, as by reusing its memory.
+            thread::sleep(5 * HEAD_START);
+        }
         self.latches.drain(..).for_each(Latch::open);
     }
 
