@@ -12,6 +12,7 @@ cases! {
         a_failing_closure_fails_the_replay,
         a_replay_heals_only_what_it_first_overwrites,
         a_refusal_within_a_drained_backlog_is_exact,
+        a_refused_call_on_a_named_buffer_fails_the_stream,
     ],
     Once => [scratch_that_cannot_be_allocated_fails_only_its_stream, a_lost_device_fails_replays],
 }
@@ -130,6 +131,21 @@ fn a_refusal_within_a_drained_backlog_is_exact(cx: &Context) -> Outcome {
     assert!(outcomes.eq((0..5).map(|at| (at < 3, (at < 3).then(|| vec![1])))));
     drop(ys);
     eventually("all is released", || device.memory().in_use == 0);
+    Ok(())
+}
+
+/// Another thread's replay may already depend on the call, so it cannot be taken back.
+fn a_refused_call_on_a_named_buffer_fails_the_stream(cx: &Context) -> Outcome {
+    let Bench { device, stream: good, kernels, .. } = &Bench::open(cx, GraphForm::Auto)?;
+    let (mut named, mut graph) = (good.zeros::<u32>(1)?, device.graph());
+    kernels.bump_in(&mut graph, &mut named)?;
+    let graph = block_on(graph.build())?;
+    good.record().wait()?;
+    let (stream, plot) = (device.stream()?, Plot::of_newest_stream());
+    plot.plant(0, Fault::Refuse);
+    kernels.bump(&stream, &mut named)?;
+    fails(stream.record().wait(), Driver, &["planted"]);
+    fails(replay(good, &graph, ()), Poisoned, &["planted"]);
     Ok(())
 }
 
