@@ -27,12 +27,19 @@
 )]
 
 extern crate alloc;
+#[cfg(loom)]
+extern crate std;
 
 mod backoff;
 mod estimate;
 pub mod executor;
 mod lease;
 mod line;
+#[cfg(loom)]
+#[doc(hidden)]
+pub mod loom;
+#[cfg(all(test, loom))]
+mod models;
 mod plan;
 mod port;
 mod report;

@@ -114,6 +114,17 @@
 //! assert_eq!((taken.count, queue.query().reached), (1, 3));
 //! ```
 
+#[cfg(loom)]
+#[macro_use(thread_local)]
+extern crate wakeline_core;
+// The OpenCL models have a driver of their own. With these, every path into `cl3` leads to that.
+#[cfg(all(test, loom, feature = "opencl"))]
+extern crate cl3 as real_cl3;
+#[cfg(all(test, loom, feature = "opencl"))]
+extern crate self as cl3;
+#[cfg(all(test, loom, feature = "opencl"))]
+use opencl::models::driver::cl3::*;
+
 mod common;
 mod contract;
 mod cpu;

@@ -71,6 +71,10 @@
     clippy::missing_panics_doc
 )]
 
+#[cfg(loom)]
+#[macro_use(thread_local)]
+extern crate wakeline_core;
+
 // Each of these uses only those below it.
 mod pipeline;
 

@@ -11,6 +11,9 @@
 //! destroys that thread's thread-locals, and the last of those does our handler's work. For any
 //! other exit, the handler is registered again after the calls that are known to make statics.
 
+#[cfg(all(test, loom))]
+pub(crate) mod models;
+
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
@@ -120,6 +123,10 @@ pub(crate) fn has_begun() -> bool {
 
 /// Puts our handler ahead of the destructors that the driver has registered so far.
 pub(crate) fn watch() {
+    // A model calls the handler itself. At the real exit, loom's atomics could not be used.
+    if cfg!(loom) {
+        return;
+    }
     static HANDLERS: AtomicUsize = AtomicUsize::new(0);
     if HANDLERS.fetch_add(1, SeqCst) < MOST_HANDLERS {
         register();
@@ -130,7 +137,7 @@ pub(crate) fn watch() {
 /// Has an exit on the main thread leave the driver before any handler runs. Another C library may
 /// destroy that thread's thread-locals when the process goes on, or not at all.
 fn watch_main_thread() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[cfg(all(target_os = "linux", target_env = "gnu", not(loom)))]
     {
         struct Hook;
         impl Drop for Hook {

@@ -2,14 +2,16 @@
 
 mod launch;
 mod memory;
+#[cfg(all(test, loom))]
+mod models;
 mod queue;
 mod task;
 
-use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, LazyLock};
 
 use crate::common::heap::Heap;
 use crate::support::host_total;
+use crate::support::sync::AtomicUsize;
 use crate::support::threads::ThreadPool;
 use crate::{
     Backend, Code, Command, DeviceInfo, DeviceKind, Found, Hole, Keeper, Kept, KernelInfo, Memory,

@@ -20,6 +20,8 @@ mod image;
 mod kernel;
 mod marks;
 mod memory;
+#[cfg(all(test, loom))]
+mod models;
 mod queue;
 mod releases;
 mod sleepiness;

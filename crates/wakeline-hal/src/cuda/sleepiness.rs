@@ -114,7 +114,9 @@ impl Sleepiness {
         let (start, busy) = (Instant::now(), cpu_time::ThreadTime::try_now());
         let result = wait();
         let length = start.elapsed();
+        // In a model, real time says nothing of the wait.
         if length >= Self::LONG
+            && !cfg!(loom)
             && let Ok(busy) = busy.and_then(|busy| busy.try_elapsed())
         {
             let mut recent = self.recent.lock();

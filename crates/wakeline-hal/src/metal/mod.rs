@@ -9,6 +9,8 @@ mod error;
 mod kernel;
 mod ledger;
 mod memory;
+#[cfg(all(test, loom))]
+mod models;
 #[cfg_attr(target_os = "macos", path = "objc/mod.rs")]
 #[cfg_attr(not(target_os = "macos"), path = "model.rs")]
 pub mod native;

@@ -10,6 +10,8 @@ mod gate;
 mod handle;
 mod kernel;
 mod memory;
+#[cfg(all(test, loom))]
+pub(crate) mod models;
 mod queue;
 mod view;
 

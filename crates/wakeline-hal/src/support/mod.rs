@@ -4,8 +4,11 @@
 mod deferred;
 pub(crate) mod error;
 pub mod fork;
+#[cfg(all(test, loom))]
+mod models;
 pub mod role;
 pub mod run_queue;
+#[cfg(not(loom))]
 pub mod sync;
 pub mod threads;
 pub mod unwind;
@@ -17,12 +20,15 @@ use std::time::Instant;
 
 pub use deferred::{Deferred, release_orphan};
 use wakeline_core::Time;
+#[cfg(loom)]
+pub use wakeline_core::loom::{clock::now, sync};
 
 use crate::{Error, ErrorKind, Result};
 
 static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 /// The time on the process's monotonic clock.
+#[cfg(not(loom))]
 #[inline]
 pub fn now() -> Time {
     Time::ZERO + ORIGIN.elapsed()

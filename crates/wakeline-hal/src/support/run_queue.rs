@@ -24,6 +24,10 @@ fn figure(path: &str, place: usize) -> Option<u64> {
 
 /// How long this thread has been ready to run without running, in all its life.
 pub fn time_queued() -> Option<Duration> {
+    // A model must go the same way each time.
+    if cfg!(loom) {
+        return None;
+    }
     figure("/proc/thread-self/schedstat", 1).map(Duration::from_nanos)
 }
 

@@ -1,4 +1,5 @@
-//! The primitives that shared state is built from. The loom models put their own in this place.
+//! The primitives that shared state is built from. Under `cfg(loom)`, those of the model checker
+//! take the place of this module, so a race is checked only if it uses these.
 #![allow(missing_docs, reason = "each is as in the standard library")]
 
 use std::sync::PoisonError;

@@ -8,6 +8,10 @@ use crate::{Error, ErrorKind, Result};
 /// Runs `work`, and turns a panic into an error that names `what` panicked.
 #[inline]
 pub fn catch<R>(what: impl Display, work: impl FnOnce() -> R) -> Result<R> {
+    // The model checker reports by panicking.
+    if cfg!(loom) {
+        return Ok(work());
+    }
     catch_unwind(AssertUnwindSafe(work)).map_err(|payload| {
         let text = payload.downcast_ref::<String>().map(String::as_str);
         let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
 use std::ptr;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use ash::vk::Handle;
 use ash::{ext, khr, vk};
@@ -13,6 +13,7 @@ use super::handle::Call;
 use super::instance::{self, Adapter};
 use super::memory::Heaps;
 use crate::common::exit::Busy;
+use crate::support::sync::OnceLock;
 use crate::{DeviceKind, Error, ErrorKind, Keep, Result, VulkanFeatures, VulkanHandles};
 
 /// Streams share at most this many of the driver's queues. Each costs time and memory to make.
@@ -226,7 +227,7 @@ impl Gpu {
         Self::new(&instance, device, handles, adapter, None, Some(owner))
     }
 
-    fn new(
+    pub fn new(
         instance: &ash::Instance,
         device: ash::Device,
         handles: VulkanHandles,

@@ -15,6 +15,8 @@ mod kept;
 mod kernel;
 mod lane;
 mod memory;
+#[cfg(all(test, loom))]
+mod models;
 mod queue;
 mod recorder;
 mod spirv;

@@ -8,9 +8,9 @@
 //! A batch for which the [lane](super::lane) has no room is *parked*: it is ended and numbered, and
 //! the waiting thread submits it later. The stream is full meanwhile.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, MutexGuard};
 
 use ash::vk::{self, Handle};
 use smallvec::SmallVec;
@@ -29,7 +29,7 @@ use super::memory::Range;
 use super::timeline::{Point, Timeline};
 use super::waiter::{Asked, Then};
 use crate::common::exit::Busy;
-use crate::support::sync::Mutex;
+use crate::support::sync::{Mutex, MutexGuard};
 use crate::{
     Argument, Command, Error, ErrorKind, Fence, Foreign, Keep, List, Queue, Raw, RawStream, Result,
     Taken, VulkanHandles,

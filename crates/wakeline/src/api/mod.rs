@@ -17,6 +17,8 @@ mod graph;
 mod host_buffer;
 mod kernel;
 mod lent;
+#[cfg(all(test, loom))]
+mod models;
 mod rect;
 mod selector;
 mod semaphore;

@@ -24,6 +24,8 @@ mod feed;
 mod graph;
 mod grid;
 mod held;
+#[cfg(all(test, loom))]
+mod models;
 mod needs;
 mod nesting;
 mod op;

@@ -11,6 +11,8 @@ mod lane;
 mod lanes;
 mod making;
 mod map;
+#[cfg(all(test, loom))]
+mod models;
 mod tasks;
 mod workers;
 

@@ -11,6 +11,8 @@ mod deadlock;
 mod haste;
 mod host;
 mod marker;
+#[cfg(all(test, loom))]
+mod models;
 mod pace;
 mod timers;
 mod visit;

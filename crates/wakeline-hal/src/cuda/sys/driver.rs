@@ -205,6 +205,14 @@ impl Driver {
         Ok(driver)
     }
 
+    /// One that lacks every function, for a model to put its own in.
+    #[cfg(all(test, loom, unix))]
+    pub(crate) fn empty(api: Api) -> Self {
+        let library = Box::leak(Box::new(libloading::os::unix::Library::this().into()));
+        let (functions, process) = (Functions::load(api, library), Process::current());
+        Self { api, version: (0, 0), functions, library, hip_error_name: None, process }
+    }
+
     fn not_started(&self, file: &str, error: &Error) -> Error {
         let is = |codes: &[Constant]| codes.iter().any(|code| self.is(error, *code));
         let why = if is(&[STUB]) {

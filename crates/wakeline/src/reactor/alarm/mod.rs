@@ -1,15 +1,19 @@
 //! The best one-shot timer that each system has.
 
+#[cfg(not(loom))]
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(target_os = "macos", path = "macos.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 #[cfg_attr(not(any(target_os = "linux", target_os = "macos", windows)), path = "portable.rs")]
 mod system;
+#[cfg(loom)]
+#[path = "loom.rs"]
+mod system;
 #[cfg(all(target_os = "linux", feature = "io-uring"))]
 mod uring;
 
 // Tested wherever the tests run, though only other systems use it.
-#[cfg(test)]
+#[cfg(all(test, not(loom)))]
 mod portable;
 
 use std::io;
@@ -33,7 +37,7 @@ pub(super) fn io_uring() -> io::Result<Arc<dyn Alarm>> {
     Err(io::Error::other("it needs Linux and wakeline's io-uring feature"))
 }
 
-#[cfg(test)]
+#[cfg(all(test, not(loom)))]
 mod tests {
     use std::sync::mpsc;
     use std::time::Instant;

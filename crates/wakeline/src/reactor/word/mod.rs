@@ -32,6 +32,9 @@ static MONITOR: LazyLock<Option<Monitor>> = LazyLock::new(Monitor::probe);
 /// return at any time before, so the caller loops.
 #[inline]
 pub(crate) fn pause(line: &Line, value: u64, limit: Duration) {
+    // The virtual clock of a model moves only when it is told to.
+    #[cfg(loom)]
+    wakeline_core::loom::clock::pass_until(super::now() + limit);
     match &*MONITOR {
         Some(monitor) => monitor.wait(line, value, limit),
         None => std::hint::spin_loop(),
