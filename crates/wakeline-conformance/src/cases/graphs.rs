@@ -1,6 +1,6 @@
 //! Graphs: what a replay does, in the native form and in the reference form.
 
-use wakeline::{Args, Buffer, Graph, GraphForm, Rect, Result, Value};
+use wakeline::{Args, Buffer, Graph, GraphForm, Rect, Result, Threading, Value};
 
 use super::prelude::*;
 use crate::rig::Rig;
@@ -25,6 +25,7 @@ cases! {
         scratch_goes_with_its_stream_or_its_graph,
         the_form_can_be_forced,
         a_backlog_drains_as_one_list,
+        a_long_replay_shares_the_feeder,
     ],
 }
 
@@ -490,5 +491,24 @@ fn a_backlog_drains_as_one_list(cx: &Context) -> Outcome {
     held.signal(1);
     events.iter().try_for_each(Event::wait)?;
     assert_eq!((rig.lists.get() - before, read(stream, &y)?[0]), (1, 20));
+    Ok(())
+}
+
+fn a_long_replay_shares_the_feeder(cx: &Context) -> Outcome {
+    let (device, stream, rig) =
+        cx.rigged_with(|it| it.graph_form(GraphForm::Reference).threading(Threading::Dedicated))?;
+    let (kernels, mut graph, mut y) = (Kernels::build(&device)?, device.graph(), stream.zeros(1)?);
+    (0..2000).try_for_each(|_| kernels.bump_in(&mut graph, &mut y))?;
+    let (graph, door) = (block_on(graph.build())?, Door::closed());
+    stream.record().wait()?;
+    // In this mode these closures are the feeder's jobs too, one before the replay's and one after.
+    let (before, counted, shut) = (rig.submissions.get(), rig.clone(), door.clone());
+    drop(device.run(move || shut.pass()));
+    replay(&stream, &graph, ())?;
+    let fed = device.run(move || counted.submissions.get() - before);
+    door.open();
+    let fed = block_on(fed)?;
+    assert!(fed <= 512, "{fed} commands came before the feeder's next job");
+    assert_eq!(read(&stream, &y)?, [2000]);
     Ok(())
 }

@@ -116,7 +116,8 @@ impl KeptTasks {
 impl Rerun {
     /// Puts this submission's values into the tasks, and lends those to `run`.
     pub fn with_tasks(&mut self, run: impl FnOnce(&[CpuTask])) {
-        let mut tasks = self.tasks.lock();
+        // Taken out, so that no lock is held while kernels and wakers run.
+        let mut tasks = std::mem::take(&mut *self.tasks.lock());
         for (place, change) in self.changes.drain(..) {
             match (&mut tasks[place], change) {
                 (CpuTask::Launch(launch), Change::Argument(index, arg)) => {
@@ -128,5 +129,6 @@ impl Rerun {
             }
         }
         run(&tasks);
+        *self.tasks.lock() = tasks;
     }
 }

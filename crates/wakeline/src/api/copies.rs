@@ -55,6 +55,7 @@ pub(super) fn copy_2d<T: Element>(
 impl Stream {
     /// A buffer whose contents the caller overwrites at once.
     fn allocate<T: Element>(&self, len: usize) -> Result<Buffer<T>> {
+        self.state().check()?;
         self.state().allocate(bytes_of::<T>(len)?).map(Buffer::new)
     }
 

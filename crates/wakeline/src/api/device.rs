@@ -196,7 +196,7 @@ impl Device {
         &self,
         source: Source,
     ) -> impl Future<Output = Result<Program>> + Send + Unpin + use<> {
-        let (device, workers) = (self.clone(), self.0.usable().map(|state| &state.workers));
+        let (device, workers) = (self.clone(), self.0.usable().map(|state| &*state.workers));
         Task::spawn(workers, Owner::Other, "the build", move || Program::build(&device, source))
     }
 
@@ -275,7 +275,7 @@ impl Device {
     /// # Errors
     /// The device has no such cache: only CUDA's do, from compute capability 8.0.
     pub fn reset_persisting_l2(&self) -> impl Future<Output = Result<()>> + Send + Unpin + use<> {
-        let (state, workers) = (self.clone(), self.0.usable().map(|state| &state.workers));
+        let (state, workers) = (self.clone(), self.0.usable().map(|state| &*state.workers));
         Task::spawn(workers, Owner::Other, "the reset", move || {
             extensions::reset_persisting_l2(&***state.0.backend)
                 .inspect_err(|error| state.0.note(error))
@@ -320,7 +320,7 @@ impl Device {
                     retired => drained = drained.and(retired),
                 }
             }
-            let (this, workers) = (self.clone(), self.0.usable().map(|state| &state.workers));
+            let (this, workers) = (self.clone(), self.0.usable().map(|state| &*state.workers));
             let released = Task::spawn(workers, Owner::Other, "closing", move || {
                 let state = this.state();
                 state.allocators.settle();

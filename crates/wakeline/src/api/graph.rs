@@ -199,8 +199,8 @@ impl GraphBuilder {
         args: impl Args<'a>,
         closure: impl Fn(&Raw) -> Result<()> + Send + Sync + 'static,
     ) -> Result<()> {
-        // The last replay may end anywhere, and the closure's destructor is the user's code.
-        let closure = Deferred::new(closure, &self.0.device().usable()?.chores);
+        // The last replay may end anywhere, and the closure's destructor is the user's code, which may block.
+        let closure = Deferred::new(closure, &self.0.device().usable()?.workers);
         let foreign = move |raw: &Raw| catch("the closure given to enqueue", || closure(raw))?;
         self.0.enqueue(args.into_list().0, Arc::new(foreign), call_site())
     }

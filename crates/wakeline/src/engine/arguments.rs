@@ -29,6 +29,12 @@ pub(crate) enum ForGraph {
 }
 
 impl<'a> Arguments<'a> {
+    /// The argument at `place`, if it only has a meaning with a graph.
+    pub fn for_graph_at(&self, place: usize) -> Option<&ForGraph> {
+        let found = self.for_graph.binary_search_by_key(&place, |(place, _)| *place);
+        Some(&self.for_graph[found.ok()?].1)
+    }
+
     /// The buffers, each with its place among the arguments.
     fn buffers(&self) -> impl Iterator<Item = (usize, &Span<'a>)> {
         let is_buffer = |index: &usize| matches!(self.values[*index], Argument::Buffer { .. });

@@ -252,7 +252,8 @@ impl<T> Backlog<T> {
         self.change_turn(Turn::Free, Turn::Saved)
     }
 
-    /// A thread that knows of a saved operation has taken the lock since the saving began, and so sees it.
+    /// Whether entries are being saved up. A thread that knows of a saved operation has taken the lock
+    /// since the saving began, and so gets true.
     #[inline]
     pub fn is_saving(&self) -> bool {
         self.saving.load(Relaxed)

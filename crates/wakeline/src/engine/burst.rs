@@ -40,6 +40,12 @@ impl Burst {
     }
 }
 
+impl Drop for Burst {
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
 impl StreamState {
     /// Ends this stream's part in a burst, if it is in one.
     #[inline]
@@ -54,19 +60,20 @@ impl StreamState {
         }
     }
 
-    /// Ends this stream's part in a burst, unless `action`, which stages `bytes`, can be saved too. A
-    /// closure cannot, as its caller may block until it has run, with no call that we would see.
+    /// Ends this stream's part in a burst, if it cannot save an operation of `bytes` more.
     #[inline]
-    pub(super) fn save_or_feed(&self, action: &Action, bytes: usize) {
-        if !self.backlog.is_saving() {
-            return;
-        }
-        let is_plain = !matches!(
-            action,
-            Action::Call(_) | Action::Replay(_) | Action::Driver(Command::Foreign { .. })
-        );
-        if !is_plain || !self.backlog.has_room_below(MOST_SAVED, bytes) {
+    pub(super) fn make_room_in_burst(&self, bytes: usize) {
+        if self.backlog.is_saving() && !self.backlog.has_room_below(MOST_SAVED, bytes) {
             self.feed_saved();
         }
+    }
+}
+
+impl Action {
+    /// Whether it may run a closure. Such work is never left saved up, as its caller may block until
+    /// the closure has run, with no call that we would see.
+    #[inline]
+    pub(super) fn may_run_a_closure(&self) -> bool {
+        matches!(self, Self::Call(_) | Self::Replay(_) | Self::Driver(Command::Foreign { .. }))
     }
 }

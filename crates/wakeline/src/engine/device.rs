@@ -63,7 +63,7 @@ pub(crate) struct DeviceState {
     /// Runs `Device::run` closures, unless the feeder does.
     pub runner: Option<ThreadPool>,
     /// Runs builds and host calls, each on a thread of its own, as any may take any time.
-    pub workers: ThreadPool,
+    pub workers: Arc<ThreadPool>,
     /// Allocates. Apart from the releases, any number of which may be waiting for a long kernel.
     pub allocators: Arc<ThreadPool>,
     /// Releases the driver's objects. Last, as the fields above leave their releases to it.
@@ -107,7 +107,7 @@ impl DeviceRef {
             reactor: Reactor::start(&settings.hosts)?,
             feeder,
             runner: inline.then(|| ThreadPool::start("wakeline-run", 1)).transpose()?,
-            workers: ThreadPool::start("wakeline-work", usize::MAX)?,
+            workers: Arc::new(ThreadPool::start("wakeline-work", usize::MAX)?),
             backend,
             allocators,
             chores,

@@ -14,7 +14,7 @@ use super::op::{Action, Op};
 use super::stream::{Flight, InFlight, StreamState};
 use crate::reactor::Until;
 
-/// The feeder moves on to another stream after this many entries.
+/// The feeder moves on to another stream after about this many commands.
 const BATCH: usize = 256;
 /// A stream records at least this often, in operations and in staged bytes, to release memory.
 const RECORD_EVERY: (u64, usize) = (256, 16 << 20);
@@ -23,6 +23,8 @@ enum Fed {
     /// With the work that has left the backlog.
     Done(Limits),
     Blocked(Entry<Op>),
+    /// A replay could go on, but has had its share of the feeder.
+    Paused(Entry<Op>),
     /// The driver took nothing of the operation with this value and these bytes.
     Refused(u64, usize, Error),
 }
@@ -74,16 +76,21 @@ impl StreamState {
     pub(super) fn feed_batch(self: &Arc<Self>) {
         let hold = self.flight.lock().hold.take();
         drop(hold);
-        let (mut done, mut fed) = (Limits::default(), 0);
-        loop {
-            let ready = self.feed_ready(BATCH - fed, false);
+        let (mut done, start) = (Limits::default(), self.flight.lock().submitted);
+        // Records take no value, so the rounds are bounded too.
+        for _ in 0..BATCH {
+            let fed = (self.flight.lock().submitted - start) as usize;
+            let Some(share) = BATCH.checked_sub(fed).filter(|share| *share > 0) else { break };
+            let ready = self.feed_ready(share, false);
             done = Limits { ops: done.ops + ready.ops, bytes: done.bytes + ready.bytes };
-            fed += ready.ops + 1;
-            let next = (fed <= BATCH).then(|| self.backlog.pop(std::mem::take(&mut done)));
-            let Some(entry) = next.flatten() else { break };
-            done = match self.feed(entry) {
+            let Some(entry) = self.backlog.pop(std::mem::take(&mut done)) else { break };
+            done = match self.feed(entry, share) {
                 Fed::Done(done) => done,
                 Fed::Blocked(entry) => return self.hold(entry),
+                Fed::Paused(entry) => {
+                    self.backlog.put_back([entry].into_iter());
+                    break;
+                }
                 Fed::Refused(value, bytes, error) => self.fail_refused(value, bytes, &error),
             };
         }
@@ -98,8 +105,9 @@ impl StreamState {
         entry: Entry<Op>,
         retractable: bool,
     ) -> Result<()> {
-        let (done, result) = match self.feed(entry) {
+        let (done, result) = match self.feed(entry, usize::MAX) {
             Fed::Done(done) => (done, Ok(())),
+            Fed::Paused(_) => unreachable!("a caller's share has no end"),
             Fed::Blocked(entry) => {
                 self.hold(entry);
                 return Ok(());
@@ -181,13 +189,14 @@ impl StreamState {
         self.queue_for(value).filter(|_| self.counter.outcome(value, Until::Resolved).is_none())
     }
 
-    fn feed(self: &Arc<Self>, entry: Entry<Op>) -> Fed {
+    /// Feeds one entry. A replay pauses after `share` commands.
+    fn feed(self: &Arc<Self>, entry: Entry<Op>, share: usize) -> Fed {
         let Entry::Op { value, bytes, mut op } = entry else {
             self.record_submitted();
             return Fed::Done(Limits::default());
         };
         if let Action::Replay(_) = op.action {
-            return self.feed_replay(value, op);
+            return self.feed_replay(value, op, share);
         }
         if !self.prepare(value, &mut op) {
             return Fed::Blocked(Entry::Op { value, bytes, op });
@@ -232,6 +241,7 @@ impl StreamState {
             room.ops.min(most).min((recorded + RECORD_EVERY.0).saturating_sub(submitted) as usize);
         room.bytes = room.bytes.min(RECORD_EVERY.1);
 
+        // A record with nothing new before it ends the list, and `feed` then drops it.
         let mut is_recorded = recorded == submitted;
         let fits = |entry: &Entry<Op>| match entry {
             Entry::Record => !std::mem::replace(&mut is_recorded, true),
@@ -295,10 +305,14 @@ impl StreamState {
         done
     }
 
-    /// Feeds a replay from the command that has `value`, in as many lists as it takes. A refusal
+    /// Feeds a replay from the command that has the value `first`, in as many lists as it takes. A refusal
     /// fails the stream, as other streams may already depend on the replay.
-    fn feed_replay(self: &Arc<Self>, mut value: u64, mut op: Op) -> Fed {
+    fn feed_replay(self: &Arc<Self>, first: u64, mut op: Op, share: usize) -> Fed {
+        let mut value = first;
         loop {
+            if value - first >= share as u64 {
+                return Fed::Paused(Entry::Op { value, bytes: 0, op });
+            }
             if !self.prepare(value, &mut op) {
                 return Fed::Blocked(Entry::Op { value, bytes: 0, op });
             }
@@ -308,7 +322,8 @@ impl StreamState {
                 self.flight.lock().submitted = last;
                 return Fed::Done(one(0));
             };
-            // In several lists, so that the device still has some while the backlog waits for room.
+            // A full driver gets room as its oldest list finishes. With at least four in it, the device
+            // still has work while the feeder wakes.
             let depth = self.device.backend.depth();
             let most =
                 depth.saturating_sub(self.flight.lock().weight).min(depth / 4).clamp(1, BATCH);

@@ -100,9 +100,8 @@ impl GraphState {
         }
         let (mut loads, mut grids) = (Cow::from(&self.template.loads), Vec::new());
         for (command, input) in &self.template.grids {
-            let given = args.for_graph.iter().find(|(place, _)| place == input);
-            let (Command::Launch(launch), Some((_, ForGraph::Grid(grid)))) =
-                (&self.template.commands[*command], given)
+            let (Command::Launch(launch), Some(ForGraph::Grid(grid))) =
+                (&self.template.commands[*command], args.for_graph_at(*input))
             else {
                 unreachable!("only a launch has a grid, and the arguments have been checked");
             };
@@ -154,8 +153,7 @@ impl GraphState {
             let what = format_args!("argument {index} of the replay");
             let refuse =
                 |why: fmt::Arguments<'_>| Err(Error::invalid(format_args!("{what} {why}")));
-            let for_graph = args.for_graph.iter().find(|(place, _)| *place == index);
-            match (input, value, for_graph.map(|(_, it)| it)) {
+            match (input, value, args.for_graph_at(index)) {
                 (_, _, Some(ForGraph::Param(_))) => return Err(Placeholder::misplaced(what)),
                 (Input::Grid, _, Some(ForGraph::Grid(grid))) => {
                     if grid.placeholder().is_ok_and(|it| it.is_none()) {

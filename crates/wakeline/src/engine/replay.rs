@@ -65,7 +65,7 @@ type NativeForm = Arc<Deferred<Box<dyn Kept>>>;
 /// One stream's copy of a graph.
 pub(super) struct StreamCopy {
     template: Arc<Template>,
-    /// Locked only by the thread with the stream's turn.
+    /// Used only by the thread with the stream's turn.
     commands: Mutex<Vec<Command>>,
     /// Each with the point from which it is there, if a worker allocates it.
     scratch: Vec<(Arc<dyn Backing>, Option<Point>)>,
@@ -120,10 +120,18 @@ pub(super) struct Replay {
     args: SmallVec<[Argument; 4]>,
     /// One for each of the template's grids. An empty one is `None`, and its launch is left out.
     grids: Vec<Option<Geometry>>,
+    /// The places of those launches, in order.
+    left_out: Vec<usize>,
     /// The first command that has not been fed.
     next: usize,
     /// How many commands come before its mark.
     pub mark: Option<usize>,
+}
+
+struct Run {
+    commands: Range<usize>,
+    /// Whether they are a whole piece, which may have a native form.
+    is_piece: bool,
 }
 
 impl Replay {
@@ -132,7 +140,9 @@ impl Replay {
         args: SmallVec<[Argument; 4]>,
         grids: Vec<Option<Geometry>>,
     ) -> Self {
-        Self { copy, args, grids, next: 0, mark: None }
+        let empty = copy.template.grids.iter().zip(&grids).filter(|(_, grid)| grid.is_none());
+        let left_out = empty.map(|((place, _), _)| *place).collect();
+        Self { copy, args, grids, left_out, next: 0, mark: None }
     }
 
     /// How many commands have not been fed.
@@ -144,16 +154,16 @@ impl Replay {
         self.mark == Some(self.next)
     }
 
-    /// The commands from the next one on that may go in one list, and whether they are a whole piece.
-    /// There are none if the next one is a launch that is left out.
-    fn next_run(&self) -> (Range<usize>, bool) {
-        let Template { commands, closures, grids, .. } = &*self.copy.template;
+    /// The commands from the next one on that may go in one list. They end at a closure, which goes
+    /// alone, at the mark, or at a launch that is left out. If the next one is such a launch, there are none.
+    fn next_run(&self) -> Run {
+        let Template { commands, closures, .. } = &*self.copy.template;
         let (before, after) =
             closures.split_at(closures.partition_point(|(at, _)| *at < self.next));
         let mut start = before.last().map_or(0, |(at, _)| at + 1);
         let mut end = after.first().map_or(commands.len(), |(at, _)| *at);
         if end == self.next {
-            return (end..end + 1, false);
+            return Run { commands: end..end + 1, is_piece: false };
         }
         let cut = self.next - self.next % self.copy.longest;
         (start, end) = (start.max(cut), end.min(cut.saturating_add(self.copy.longest)));
@@ -162,12 +172,9 @@ impl Replay {
             Some(mark) => end = end.min(mark),
             None => {}
         }
-        let ahead =
-            grids.iter().zip(&self.grids).skip(grids.partition_point(|it| it.0 < self.next));
-        match ahead.take_while(|((at, _), _)| *at < end).find(|(_, grid)| grid.is_none()) {
-            Some(((left_out, _), _)) => (self.next..*left_out, false),
-            None => (self.next..end, start == self.next),
-        }
+        let left_out = self.left_out.get(self.left_out.partition_point(|at| *at < self.next));
+        let stop = left_out.map_or(end, |at| end.min(*at));
+        Run { commands: self.next..stop, is_piece: start == self.next && stop == end }
     }
 
     fn holes_in(&self, run: &Range<usize>) -> &[(Hole, Filler)] {
@@ -178,7 +185,9 @@ impl Replay {
 
     /// Lends `work` the commands of `run`, with this replay's values in their holes.
     fn with_commands<R>(&self, run: Range<usize>, work: impl FnOnce(&mut [Command]) -> R) -> R {
-        let (mut commands, holes) = (self.copy.commands.lock(), self.holes_in(&run));
+        // Taken out, so that no lock is held while the driver or a closure runs.
+        let mut commands = std::mem::take(&mut *self.copy.commands.lock());
+        let holes = self.holes_in(&run);
         for (hole, filler) in holes {
             self.fill(&mut commands[hole.command], hole.part, filler);
         }
@@ -196,6 +205,7 @@ impl Replay {
                 region.block = vacant.clone();
             }
         }
+        *self.copy.commands.lock() = commands;
         result
     }
 
@@ -241,7 +251,7 @@ impl Replay {
     /// If the next piece has yet to get its native form, has a worker make it. Gives the point at which
     /// that is done, which fails only if the reference form cannot stand in.
     pub fn make_native_form(&self, device: &DeviceRef) -> Option<Point> {
-        let (forms, (run, is_piece)) = (self.copy.forms.as_ref()?, self.next_run());
+        let (forms, Run { commands: run, is_piece }) = (self.copy.forms.as_ref()?, self.next_run());
         let piece = (run.start, run.end);
         if !is_piece
             || forms.lock().of_piece.contains_key(&piece)
@@ -301,7 +311,7 @@ impl Replay {
         if let Some(Err(error)) = (self.next == 0).then(|| self.check_allocated()) {
             return (None, Some(error));
         }
-        let (mut run, is_piece) = self.next_run();
+        let Run { commands: mut run, is_piece } = self.next_run();
         if run.is_empty() {
             self.next += 1;
             return (None, None);
@@ -312,7 +322,7 @@ impl Replay {
             run.end = run.end.min(run.start + most);
         }
         let Taken { count, refusal } = self.with_commands(run, |commands| {
-            let kept = form.as_ref().map(|form| &****form);
+            let kept = form.as_deref().map(|form| form.as_ref());
             // SAFETY: the builder and the call have validated the commands and what is in their holes.
             // The rest is by this function's terms.
             unsafe { queue.submit(List { kept, ..List::new(value, commands) }) }
@@ -344,7 +354,7 @@ pub(super) struct Replayed {
     /// By the id of each graph that is alive: the stream's copy, and the last value that has used it.
     copies: BTreeMap<u64, (Arc<StreamCopy>, u64)>,
     /// For each replay that may be unfinished, its values but the last. They count as no operation.
-    spare: VecDeque<Range<u64>>,
+    voided: VecDeque<Range<u64>>,
 }
 
 impl StreamState {
@@ -367,17 +377,17 @@ impl Replayed {
         self.copies.remove(&graph)
     }
 
-    /// Notes a replay, whose last value is the end of its `spare` ones.
-    pub fn note(&mut self, graph: u64, spare: Range<u64>, retired: u64) {
-        self.copies.entry(graph).and_modify(|(_, last)| *last = spare.end.max(*last));
-        while self.spare.pop_front_if(|oldest| oldest.end <= retired).is_some() {}
-        self.spare.push_back(spare);
+    /// Notes a replay, whose last value is the end of its `voided` ones.
+    pub fn note(&mut self, graph: u64, voided: Range<u64>, retired: u64) {
+        self.copies.entry(graph).and_modify(|(_, last)| *last = voided.end.max(*last));
+        while self.voided.pop_front_if(|oldest| oldest.end <= retired).is_some() {}
+        self.voided.push_back(voided);
     }
 
     /// How many of the values after `after` and up to `through` count as no operation.
-    pub fn spare_values(&self, after: u64, through: u64) -> u64 {
+    pub fn voided_values(&self, after: u64, through: u64) -> u64 {
         let within =
             |it: &Range<u64>| it.end.min(through + 1).saturating_sub(it.start.max(after + 1));
-        self.spare.iter().map(within).sum()
+        self.voided.iter().map(within).sum()
     }
 }

@@ -36,9 +36,8 @@ impl Sink for &Arc<StreamState> {
 }
 
 impl StreamState {
-    /// Memory whose contents the caller overwrites at once.
+    /// Memory whose contents the caller overwrites at once. The stream has passed [`check`](Self::check).
     pub fn allocate(&self, bytes: usize) -> Result<Arc<Allocation>> {
-        self.check()?;
         let taken = (bytes > 0).then(|| self.device.memory.take(bytes)).transpose();
         let (block, ready) = taken.inspect_err(|error| self.device.note(error))?.unzip();
         Ok(Allocation::new(&self.device, block.map(|block| block as _), bytes, ready.flatten()))

@@ -203,7 +203,8 @@ impl StreamState {
             span.allocation.uses().gather(*access, &self.counter, &mut op.needs)?;
         }
         op.needs.iter().for_each(|need| self.make_known(need));
-        self.save_or_feed(&op.action, bytes);
+        self.make_room_in_burst(bytes);
+        let is_urgent = op.action.may_run_a_closure();
         let time = self.catch_up();
         let (value, route) = self.push(op, cost, time).map_err(|full| self.refuse(full))?;
         self.follow(route, true)?;
@@ -211,6 +212,9 @@ impl StreamState {
             span.allocation.uses().note(*access, &self.counter, value);
         }
         self.mark_if_due(value);
+        if is_urgent {
+            self.feed_saved();
+        }
         Ok(())
     }
 
@@ -225,7 +229,8 @@ impl StreamState {
         uses: &[(&Allocation, Access)],
         cost: Cost<'_>,
     ) -> Result<u64> {
-        self.save_or_feed(&op.action, cost.bytes);
+        self.make_room_in_burst(cost.bytes);
+        let is_urgent = op.action.may_run_a_closure();
         let (time, is_replay) = (self.catch_up(), matches!(op.action, Action::Replay(_)));
         let mut locked: SmallVec<[_; 8]> =
             uses.iter().map(|(allocation, access)| (allocation.uses(), *access)).collect();
@@ -245,10 +250,14 @@ impl StreamState {
         if !is_replay {
             self.mark_if_due(last);
         }
+        if is_urgent {
+            self.feed_saved();
+        }
         Ok(last)
     }
 
-    /// Makes sure that the outcome of what an operation needs will come to be known.
+    /// Has another stream record the value that an operation needs of it. The only other thing that a
+    /// buffer can need is its allocation on a worker, which is listed for pipelines.
     fn make_known(&self, need: &Need) {
         match (need, &need.point().counter.owner) {
             (Need::Data(allocation) | Need::Order(allocation), Owner::Other) => {
@@ -346,8 +355,8 @@ impl StreamState {
         self.counter.refresh();
         let last_good = self.counter.failure().map_or(last, |(from, _)| last.min(from - 1));
         let retired = self.counter.retired();
-        let spare = self.graphs.get().map_or(0, |it| it.lock().spare_values(retired, last_good));
-        last_good.saturating_sub(retired) - spare
+        let voided = self.graphs.get().map_or(0, |it| it.lock().voided_values(retired, last_good));
+        last_good.saturating_sub(retired) - voided
     }
 
     /// Makes sure that the counter will show when `value` has been reached, or the last value if that

@@ -55,7 +55,8 @@ impl Marker {
             if at == 0 || last < at {
                 continue;
             }
-            // A caller that queues steps ahead was past the place before it was known.
+            // A caller that queues steps ahead may be past that value already. The mark then goes to
+            // the same place in the next step that is still to be queued.
             let period = self.period.load(Relaxed).max(1);
             let next = at + first.saturating_sub(at).next_multiple_of(period);
             due.store(if next <= last { 0 } else { next }, Relaxed);
