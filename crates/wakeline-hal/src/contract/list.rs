@@ -119,6 +119,9 @@ pub struct Hole {
     pub command: usize,
     /// Which part.
     pub part: Part,
+    /// Which of a replay's arguments fills it. Holes with the same one have the same scalar, or regions of
+    /// one allocation that stay the same distance apart.
+    pub input: usize,
 }
 
 /// A part of a command. A region in a hole keeps its length, and its offset changes only by

@@ -1,5 +1,6 @@
 //! Commands as a stream's thread runs them, alone and in kept lists.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +12,9 @@ use super::memory::{copy, fill};
 use crate::contract::{Bytes, CpuArg};
 use crate::support::now;
 use crate::support::sync::Mutex;
-use crate::{Command, CpuBlock, Foreign, Hole, Kept, Part, Raw, RawStream, Result, Stamp};
+use crate::{
+    Argument, Command, CpuBlock, Foreign, Hole, Kept, Part, Raw, RawStream, Result, Stamp,
+};
 
 /// One command. It has only the addresses of its memory, which the runtime keeps alive.
 pub(super) enum CpuTask {
@@ -72,44 +75,65 @@ impl CpuTask {
     }
 }
 
-/// A list whose tasks were made once. A submission copies only what is in its holes.
-pub(super) struct KeptTasks {
-    /// Only the stream's thread uses them.
-    tasks: Arc<Mutex<Vec<CpuTask>>>,
-    holes: Vec<Hole>,
-}
+/// A list whose tasks were made once. A submission copies only what is in its holes, and that only once
+/// for all the holes that have the same.
+pub(super) struct KeptTasks(Arc<Reused>);
 
 impl Kept for KeptTasks {}
 
+struct Reused {
+    /// Only the stream's thread uses them.
+    tasks: Mutex<Vec<CpuTask>>,
+    /// The holes, in groups that always have the same thing.
+    groups: Vec<Vec<Hole>>,
+}
+
 /// One submission of a kept list.
 pub(super) struct Rerun {
-    tasks: Arc<Mutex<Vec<CpuTask>>>,
-    /// Each with the place of its task.
-    changes: Vec<(usize, Change)>,
+    list: Arc<Reused>,
+    /// One for each group of holes.
+    changes: Vec<Change>,
 }
 
 enum Change {
-    Argument(usize, CpuArg),
-    Grid(Box<CpuBlock>),
+    Argument(CpuArg),
+    Grid(CpuBlock),
     Task(CpuTask),
 }
 
 impl KeptTasks {
     pub fn new(commands: &[Command], holes: &[Hole]) -> Self {
-        let tasks = Arc::new(Mutex::new(commands.iter().map(CpuTask::new).collect()));
-        Self { tasks, holes: holes.to_vec() }
+        let (mut arguments, mut groups) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+        for hole in holes {
+            let (Command::Launch(launch), Part::Argument(index)) =
+                (&commands[hole.command], hole.part)
+            else {
+                groups.push(vec![*hole]);
+                continue;
+            };
+            let view = match &launch.args[index] {
+                Argument::Buffer { region: Some(region), written, .. } => {
+                    (region.offset, region.bytes, *written)
+                }
+                _ => Default::default(),
+            };
+            arguments.entry((hole.input, view)).or_default().push(*hole);
+        }
+        groups.extend(arguments.into_values());
+        let tasks = Mutex::new(commands.iter().map(CpuTask::new).collect());
+        Self(Arc::new(Reused { tasks, groups }))
     }
 
     pub fn rerun(&self, commands: &[Command]) -> Rerun {
-        let change = |hole: &Hole| match (&commands[hole.command], hole.part) {
+        let change = |hole: Hole| match (&commands[hole.command], hole.part) {
             (Command::Launch(launch), Part::Argument(index)) => {
-                Change::Argument(index, (&launch.args[index]).into())
+                Change::Argument((&launch.args[index]).into())
             }
-            (Command::Launch(launch), _) => Change::Grid(Box::new(first_block(launch))),
+            (Command::Launch(launch), _) => Change::Grid(first_block(launch)),
             (command, _) => Change::Task(CpuTask::new(command)),
         };
-        let changes = self.holes.iter().map(|hole| (hole.command, change(hole))).collect();
-        Rerun { tasks: self.tasks.clone(), changes }
+        let changes = self.0.groups.iter().map(|group| change(group[0])).collect();
+        Rerun { list: self.0.clone(), changes }
     }
 }
 
@@ -117,18 +141,23 @@ impl Rerun {
     /// Puts this submission's values into the tasks, and lends those to `run`.
     pub fn with_tasks(&mut self, run: impl FnOnce(&[CpuTask])) {
         // Taken out, so that no lock is held while kernels and wakers run.
-        let mut tasks = std::mem::take(&mut *self.tasks.lock());
-        for (place, change) in self.changes.drain(..) {
-            match (&mut tasks[place], change) {
-                (CpuTask::Launch(launch), Change::Argument(index, arg)) => {
-                    launch.args.0[index] = arg
+        let mut tasks = std::mem::take(&mut *self.list.tasks.lock());
+        for (group, change) in self.list.groups.iter().zip(self.changes.drain(..)) {
+            if let Change::Task(task) = change {
+                tasks[group[0].command] = task;
+                continue;
+            }
+            for hole in group {
+                match (&mut tasks[hole.command], hole.part, &change) {
+                    (CpuTask::Launch(launch), Part::Argument(index), Change::Argument(arg)) => {
+                        launch.args.0[index] = arg.clone();
+                    }
+                    (CpuTask::Launch(launch), _, Change::Grid(first)) => launch.first = *first,
+                    _ => unreachable!("only a launch has arguments and a grid"),
                 }
-                (CpuTask::Launch(launch), Change::Grid(first)) => launch.first = *first,
-                (task, Change::Task(new)) => *task = new,
-                _ => unreachable!("only a launch has arguments and a grid"),
             }
         }
         run(&tasks);
-        *self.tasks.lock() = tasks;
+        *self.list.tasks.lock() = tasks;
     }
 }

@@ -102,7 +102,7 @@ impl Draft {
         if let Some(Placeholder { stands_for: StandsFor::Input(input), .. }) = varies {
             let filler = Filler::Grid(self.template.grids.len());
             self.template.grids.push((command, input));
-            self.template.holes.push((Hole { command, part: Part::Grid }, filler));
+            self.template.holes.push((Hole { command, part: Part::Grid, input }, filler));
         }
         for (param, (span, _)) in info.params.iter().flatten().zip(&args.uses) {
             let writes_words = matches!(param, Parameter::Binding { written: true, .. });
@@ -131,8 +131,8 @@ impl Draft {
         for (index, param) in params {
             if let ForGraph::Param(Placeholder { stands_for: StandsFor::Input(input), .. }) = param
             {
-                let hole = Hole { command, part: Part::Argument(*index) };
-                self.template.holes.push((hole, Filler::Scalar(*input)));
+                let hole = Hole { command, part: Part::Argument(*index), input: *input };
+                self.template.holes.push((hole, Filler::Scalar));
             }
         }
     }
@@ -165,13 +165,14 @@ impl Draft {
         let args = (0..command.args_mut().len()).map(Part::Argument);
         for part in [Part::From, Part::To].into_iter().chain(args) {
             let Some(Region { block, offset, .. }) = command.region_mut(part) else { continue };
-            let hole = Hole { command: place, part };
             match (&**block as &dyn Any).downcast_ref().map(|it: &Placeholder| it.stands_for) {
                 Some(StandsFor::Input(input)) => {
-                    let filler = Filler::Slot { input, offset: *offset, vacant: block.clone() };
-                    self.template.holes.push((hole, filler));
+                    let filler = Filler::Slot { offset: *offset, vacant: block.clone() };
+                    self.template.holes.push((Hole { command: place, part, input }, filler));
                 }
-                Some(StandsFor::Scratch(number)) => self.template.scratch_uses.push((hole, number)),
+                Some(StandsFor::Scratch(number)) => {
+                    self.template.scratch_uses.push((place, part, number))
+                }
                 None => {}
             }
         }

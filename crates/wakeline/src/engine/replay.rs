@@ -43,19 +43,21 @@ pub(super) struct Template {
     pub grids: Vec<(usize, usize)>,
     /// The foreign commands, each with its closure.
     pub closures: Vec<(usize, Foreign)>,
-    /// The bytes of each scratch buffer, and the regions that are parts of one, with its number.
+    /// The bytes of each scratch buffer, and each use of one: the command, its part, and the buffer's number.
     pub scratch: Vec<usize>,
-    pub scratch_uses: Vec<(Hole, usize)>,
+    pub scratch_uses: Vec<(usize, Part, usize)>,
     /// The memory of the buffers that the graph names.
     pub named: Vec<Arc<dyn Backing>>,
 }
 
-/// What goes into a hole.
+/// What a hole gets of its argument.
 pub(super) enum Filler {
-    /// The replay's argument at this place.
-    Scalar(usize),
-    /// A part of the replay's argument at `input`. Between replays the region has `vacant` for memory.
-    Slot { input: usize, offset: usize, vacant: Arc<dyn Backing> },
+    Scalar,
+    /// The part of the buffer from `offset`. Between replays the region has `vacant` for memory.
+    Slot {
+        offset: usize,
+        vacant: Arc<dyn Backing>,
+    },
     /// The one of this number among the grids that vary.
     Grid(usize),
 }
@@ -87,7 +89,7 @@ impl StreamCopy {
     pub fn new(template: &Arc<Template>, device: &DeviceRef) -> Result<Self> {
         let (mut commands, mut scratch) = (template.commands.clone(), Vec::new());
         let mut taken = vec![None; template.scratch.len()];
-        for (hole, number) in &template.scratch_uses {
+        for (command, part, number) in &template.scratch_uses {
             let block: &Arc<dyn Backing> = match &mut taken[*number] {
                 Some(block) => block,
                 none => {
@@ -97,7 +99,7 @@ impl StreamCopy {
                     none.insert(block)
                 }
             };
-            let region = commands[hole.command].region_mut(hole.part);
+            let region = commands[*command].region_mut(*part);
             region.expect("scratch is in a region").block = block.clone();
         }
         let keeper = device.backend.keeper().filter(|_| device.graph_form != GraphForm::Reference);
@@ -189,7 +191,7 @@ impl Replay {
         let mut commands = std::mem::take(&mut *self.copy.commands.lock());
         let holes = self.holes_in(&run);
         for (hole, filler) in holes {
-            self.fill(&mut commands[hole.command], hole.part, filler);
+            self.fill(&mut commands[hole.command], *hole, filler);
         }
         let closures = &self.copy.template.closures;
         if let Command::Foreign { closure, .. } = &mut commands[run.start] {
@@ -210,18 +212,18 @@ impl Replay {
     }
 
     #[inline]
-    fn fill(&self, command: &mut Command, part: Part, filler: &Filler) {
+    fn fill(&self, command: &mut Command, Hole { part, input, .. }: Hole, filler: &Filler) {
         match (filler, part) {
-            (Filler::Scalar(input), Part::Argument(index)) => {
+            (Filler::Scalar, Part::Argument(index)) => {
                 if let (Argument::Scalar { bytes, .. }, Argument::Scalar { bytes: given, .. }) =
-                    (&mut command.args_mut()[index], &self.args[*input])
+                    (&mut command.args_mut()[index], &self.args[input])
                 {
                     bytes.copy_from_slice(given);
                 }
             }
-            (Filler::Slot { input, offset, .. }, _) => {
+            (Filler::Slot { offset, .. }, _) => {
                 if let Some((region, given)) =
-                    command.region_mut(part).zip(self.args[*input].region())
+                    command.region_mut(part).zip(self.args[input].region())
                 {
                     (region.block, region.offset) = (given.block.clone(), given.offset + offset);
                 }
@@ -232,7 +234,7 @@ impl Replay {
                         (grid.blocks, grid.block, grid.shared);
                 }
             }
-            (Filler::Scalar(_), _) => unreachable!("a scalar is an argument"),
+            (Filler::Scalar, _) => unreachable!("a scalar is an argument"),
         }
     }
 
