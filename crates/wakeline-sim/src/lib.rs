@@ -14,10 +14,12 @@
 mod rules;
 
 pub mod abi;
+mod bytes;
 mod code;
 mod model;
 mod settings;
 mod setup;
+mod vendor;
 
 pub use rules::BREACH;
 pub use setup::{Installed, Setup};

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::model::Code;
+use crate::vendor::Code;
 use crate::{abi, rules};
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -7,7 +7,7 @@ use rmpv::Value;
 use super::declarations::{self, Entry};
 use super::twins::Parameter;
 use super::{image, regex, without_comments};
-use crate::model::{Api, Code, Result};
+use crate::vendor::{Api, Code, Result};
 
 const INVALID_OPTION: Code = 5;
 const COMPILATION: Code = 6;

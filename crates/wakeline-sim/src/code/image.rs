@@ -8,7 +8,7 @@ use object::{Object, ObjectSection};
 use rmpv::Value;
 
 use super::{Entry, regex, without_comments};
-use crate::model::{Api, Code, INVALID_IMAGE, NO_BINARY_FOR_GPU, device};
+use crate::vendor::{Api, Code, GFX, INVALID_IMAGE, NO_BINARY_FOR_GPU, SM};
 
 pub const EM_AMDGPU: u16 = 224;
 pub const NT_AMDGPU_METADATA: u32 = 32;
@@ -48,14 +48,14 @@ pub unsafe fn extent<'a>(start: *const u8) -> &'a [u8] {
 
 pub fn entries(bytes: &[u8], api: Api, ordinal: usize, cuda: i32) -> Found {
     if api == Api::Cuda && !bytes.starts_with(ELF) {
-        return ptx(&String::from_utf8_lossy(bytes), device::SM[ordinal], cuda);
+        return ptx(&String::from_utf8_lossy(bytes), SM[ordinal], cuda);
     }
     // The parser wants aligned headers.
     let words: Vec<u64> = bytemuck::pod_collect_to_vec(bytes);
     let file = ElfFile64::<LE>::parse(bytemuck::cast_slice(&words)).ok();
     let found = file.and_then(|file| match (api, u16::from_le_bytes([bytes[18], bytes[19]])) {
-        (Api::Cuda, EM_CUDA) => cubin(&file, bytes, device::SM[ordinal]),
-        (Api::Hip, EM_AMDGPU) => code_object(&file, device::GFX[ordinal]),
+        (Api::Cuda, EM_CUDA) => cubin(&file, bytes, SM[ordinal]),
+        (Api::Hip, EM_AMDGPU) => code_object(&file, GFX[ordinal]),
         _ => None,
     });
     match found {

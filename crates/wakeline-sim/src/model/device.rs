@@ -2,8 +2,8 @@
 
 use super::{Api, Call, INVALID_DEVICE, Result};
 use crate::settings::Writes;
+pub use crate::vendor::{COUNT, GFX, SM};
 
-pub const COUNT: usize = 2;
 pub const MEMORY: usize = 2 << 30;
 pub const MAX_BLOCK: [u32; 3] = [1024, 1024, 64];
 pub const MAX_THREADS: u32 = 1024;
@@ -11,8 +11,6 @@ pub const MAX_PITCH: usize = i32::MAX as usize;
 pub const MULTIPROCESSORS: i32 = 4;
 /// How much shared memory a CUDA kernel can ask to be allowed.
 pub const SHARED_OPT_IN: u32 = 160 << 10;
-pub const SM: [u32; COUNT] = [80, 90];
-pub const GFX: [&str; COUNT] = ["gfx90a:sramecc+:xnack-", "gfx1100"];
 
 impl Api {
     pub fn max_grid(self) -> [u32; 3] {

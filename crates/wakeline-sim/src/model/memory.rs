@@ -2,90 +2,18 @@
 //!
 //! A device address is not a valid one for the processor, so the host cannot read it by accident.
 
-use std::ptr;
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 
 use super::order::Clock;
 use super::{Api, Call, Handle, NOT_SUPPORTED, OUT_OF_MEMORY, Result, Work, device, stale, valid};
+use crate::bytes::{Block, Region};
 
 const FIRST_ADDRESS: usize = 0x0de0_0000_0000_0000;
 const ALIGNMENT: usize = 256;
-/// What new memory holds.
-const GARBAGE: u8 = 0xa5;
 /// A pool takes long to grow by this much.
 const LARGE: usize = 16 << 20;
 const MAPPED: u32 = 2;
 const HIP_NON_COHERENT: u32 = 0x8000_0000;
-
-/// The bytes behind an allocation, which queued work keeps alive.
-struct Block {
-    start: usize,
-    len: usize,
-    is_pinned: bool,
-    scrambled: Once,
-}
-
-impl Block {
-    fn new(len: usize, is_pinned: bool) -> Result<Arc<Self>> {
-        let (access, flags) =
-            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANON);
-        // SAFETY: a new mapping, at an address of the kernel's choice.
-        let start = unsafe { libc::mmap(ptr::null_mut(), len, access, flags, -1, 0) };
-        if start == libc::MAP_FAILED {
-            return Err(OUT_OF_MEMORY);
-        }
-        let start = start.expose_provenance();
-        Ok(Arc::new(Self { start, len, is_pinned, scrambled: Once::new() }))
-    }
-
-    fn start(&self) -> *mut u8 {
-        let start = ptr::with_exposed_provenance_mut::<u8>(self.start);
-        // SAFETY: the mapping has this length, and nobody has had its address yet.
-        self.scrambled.call_once(|| unsafe { start.write_bytes(GARBAGE, self.len) });
-        start
-    }
-}
-
-impl Drop for Block {
-    fn drop(&mut self) {
-        let start = ptr::with_exposed_provenance_mut(self.start);
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANON | libc::MAP_FIXED | libc::MAP_NORESERVE;
-        // SAFETY: the mapping is ours. A pinned address stays reserved, so that a late use crashes.
-        unsafe {
-            match self.is_pinned {
-                true => _ = libc::mmap(start, self.len, libc::PROT_NONE, flags, -1, 0),
-                false => _ = libc::munmap(start, self.len),
-            }
-        }
-    }
-}
-
-/// An allocation from some address to its end.
-pub struct Region {
-    block: Arc<Block>,
-    offset: usize,
-    /// The allocation's address, or 0 for a staging copy.
-    pub(super) base: usize,
-}
-
-impl Region {
-    pub(super) fn staging(len: usize) -> Result<Self> {
-        Ok(Self { block: Block::new(len, false)?, offset: 0, base: 0 })
-    }
-
-    pub fn start(&self) -> *mut u8 {
-        self.block.start().wrapping_add(self.offset)
-    }
-
-    pub fn require_room(&self, bytes: usize, alignment: usize) {
-        let (offset, len) = (self.offset, self.block.len);
-        require!(
-            bytes <= len - offset,
-            "{bytes} bytes at offset {offset} are out of range of an allocation of {len}"
-        );
-        require!(offset.is_multiple_of(alignment), "offset {offset} is not aligned to {alignment}");
-    }
-}
 
 pub struct Allocation {
     pub context: Handle,

@@ -24,44 +24,20 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 pub use self::graph::{Action, Graph};
-pub use self::memory::Region;
 pub use self::transfer::{Fill, Side, Space};
 pub use self::worker::Work;
+pub use crate::bytes::Region;
 use crate::code::compile::Program;
 use crate::rules::{self, DOING, IN_HOST_FUNCTION};
 use crate::settings::{Mishap, Planted, Settings};
+pub use crate::vendor::*;
 
-/// A `CUresult`, `hipError_t`, `nvrtcResult` or `hiprtcResult`.
-pub type Code = i32;
-pub type Result<T = ()> = std::result::Result<T, Code>;
-/// Any of the vendors' opaque pointers.
-pub type Handle = usize;
-
-// Both vendors use these numbers.
-pub const INVALID_VALUE: Code = 1;
-pub const OUT_OF_MEMORY: Code = 2;
-pub const DEINITIALIZED: Code = 4;
-pub const INVALID_DEVICE: Code = 101;
-pub const INVALID_IMAGE: Code = 200;
-pub const INVALID_CONTEXT: Code = 201;
-pub const NO_BINARY_FOR_GPU: Code = 209;
-pub const INVALID_HANDLE: Code = 400;
-pub const ILLEGAL_STATE: Code = 401;
-pub const NOT_FOUND: Code = 500;
-pub const NOT_READY: Code = 600;
-pub const NOT_SUPPORTED: Code = 801;
 /// The errors that leave a context unusable.
 const FATAL: [Code; 12] = [226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810];
 
 /// Refuses a value, as the real driver would, with no breach.
 pub fn valid(condition: bool) -> Result {
     condition.then_some(()).ok_or(INVALID_VALUE)
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Api {
-    Cuda,
-    Hip,
 }
 
 #[derive(Default)]

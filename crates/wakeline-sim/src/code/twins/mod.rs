@@ -7,7 +7,7 @@ use std::cell::Cell;
 
 use bytemuck::Pod;
 
-use crate::model::Region;
+use crate::bytes::Region;
 use crate::rules::DOING;
 
 #[derive(Clone, Copy)]
