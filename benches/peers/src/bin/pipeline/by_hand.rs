@@ -32,6 +32,8 @@ struct Slot {
     buffer: Buffer<u32>,
     /// Its buffer argument is set once.
     kernel: Kernel,
+    /// Its own, as each of our lanes has and as real chunks are. A shared one would stay in the cache.
+    input: Vec<u32>,
     output: Vec<u32>,
 }
 
@@ -41,7 +43,12 @@ pub fn new(pro_que: &ProQue, job: Job, shape: Shape) -> anyhow::Result<Run> {
     let slot = |_| {
         let buffer = pro_que.buffer_builder().len(job.words()).build()?;
         let kernel = pro_que.kernel_builder("scramble").arg(0u32).arg(&buffer).build()?;
-        ocl::Result::Ok(Slot { buffer, kernel, output: vec![0; job.words()] })
+        ocl::Result::Ok(Slot {
+            buffer,
+            kernel,
+            input: job.input.to_vec(),
+            output: vec![0; job.words()],
+        })
     };
     let batch = |queue: &Queue| {
         let slots = (0..shape.batch).map(slot).collect::<Result<_, _>>()?;
@@ -69,14 +76,14 @@ pub fn new(pro_que: &ProQue, job: Job, shape: Shape) -> anyhow::Result<Run> {
 
 impl Batch {
     fn submit(&mut self, job: &'static Job, numbers: std::ops::Range<u32>) -> anyhow::Result<()> {
-        let (queue, input) = (self.queue.as_ptr(), job.input.as_ptr().cast());
+        let queue = self.queue.as_ptr();
         let (words, bytes, mut done) = (job.words(), 4 * job.words(), null_mut());
         let gate = self.context.as_ref().map(Event::user).transpose()?;
         // SAFETY: the handle is used only while `gate` lives.
         let mut after = gate.as_ref().map(|gate| unsafe { gate.as_core().as_ptr_ref() });
         for (number, slot) in numbers.clone().zip(&mut self.slots) {
             let (buffer, kernel) = (slot.buffer.as_core().as_ptr(), slot.kernel.as_core().as_ptr());
-            let output = slot.output.as_mut_ptr().cast();
+            let (input, output) = (slot.input.as_ptr().cast(), slot.output.as_mut_ptr().cast());
             let (waits, list) = after.take().map_or((0, null()), |gate| (1, gate));
             let event = if number + 1 == numbers.end { &raw mut done } else { null_mut() };
             // SAFETY: all three arrays have `bytes` and are never freed, and the output is not
