@@ -42,7 +42,17 @@ integers!(u8, u32, u64, usize);
 pub struct Atomic<T> {
     first: T,
     word: Slot<AtomicU64>,
+    /// See [`preempt_at_loads`].
+    accesses: Slot<AtomicU64>,
     is_frozen: Slot<()>,
+}
+
+static LOADS_RACE: Slot<()> = Slot::new();
+
+/// For the rest of this execution, loom also tries another thread between any two loads. It otherwise
+/// misses a store that comes after its own thread's load. The price is many more orders.
+pub fn preempt_at_loads() {
+    LOADS_RACE.get(|| ());
 }
 
 /// loom takes a `SeqCst` access for `AcqRel`, but does model the fence.
@@ -54,7 +64,7 @@ fn sequence(order: Ordering) {
 
 impl<T: Bits> Atomic<T> {
     pub const fn new(first: T) -> Self {
-        Self { first, word: Slot::new(), is_frozen: Slot::new() }
+        Self { first, word: Slot::new(), accesses: Slot::new(), is_frozen: Slot::new() }
     }
 
     /// For the rest of this execution, loads, additions and subtractions see the first value and change
@@ -71,7 +81,15 @@ impl<T: Bits> Atomic<T> {
         T::of(word.wrapping_add(self.first.bits()))
     }
 
+    /// Makes this access conflict with every other, by a write that orders nothing.
+    fn race(&self) {
+        if LOADS_RACE.is_set() {
+            self.accesses.get(word).fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
     fn write<R>(&self, order: Ordering, write: impl FnOnce(&AtomicU64) -> R) -> R {
+        self.race();
         let result = write(self.word.get(word));
         sequence(order);
         result
@@ -82,6 +100,7 @@ impl<T: Bits> Atomic<T> {
             return self.first;
         }
         sequence(order);
+        self.race();
         self.decode(self.word.get(word).load(order))
     }
 

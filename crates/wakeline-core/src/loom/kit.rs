@@ -10,6 +10,7 @@ pub use std::time::Duration;
 
 pub use loom::{explore as resume_exploring, stop_exploring};
 
+pub use super::atomic::preempt_at_loads;
 use super::execution::explore;
 pub use super::sync::{self, Mutex, Token, thread};
 

@@ -109,6 +109,7 @@ fn a_host_call_that_races_the_news_of_a_fault_never_runs() {
     on_device(1, |rig| {
         let stream = rig.stream();
         queue(stream.state(), FAULTS).unwrap();
+        preempt_at_loads();
         let counter = stream.state().counter.clone();
         spawn(move || (counter.refresh(), thread::stand_in_for(WORKER)).1);
         // It is refused if the fault is known by then.
