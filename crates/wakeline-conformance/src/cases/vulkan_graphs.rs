@@ -25,6 +25,8 @@ cases! {
         a_refused_recording_leaves_single_commands,
         a_refusal_halfway_fails_the_replay,
         a_deep_kernel_is_compiled_again_with_enough_stack,
+        a_scalar_that_steers_a_loop_leaks_no_kernels,
+        each_slot_tells_recordings_apart,
     ],
 }
 
@@ -395,4 +397,39 @@ fn a_deep_kernel_is_compiled_again_with_enough_stack(cx: &Context) -> Outcome {
     let source = Source::new().wgsl(FOLD.replace("y[id.x] = y[id.x] * 31u + a;", &chain));
     lab.fold = block_on(lab.device.build(source))?.kernel("fold")?;
     Ok(lab.recorded(1).map(drop)?)
+}
+
+/// From a uniform, lavapipe 22.3 would put the scalar into the kernel's code at each launch.
+fn a_scalar_that_steers_a_loop_leaks_no_kernels(cx: &Context) -> Outcome {
+    let (probe, mut lab) = (Probe::new()?, Lab::open(cx, GraphForm::Native, false)?);
+    let round = "y[id.x] = (y[id.x] ^ (y[id.x] >> 15u)) * 31u + n;".repeat(20);
+    let steered = format!("for (var n = 0u; n < a; n++) {{ {round} }} y[id.x] *= 31u;");
+    let source = Source::new().wgsl(FOLD.replace("y[id.x] = y[id.x] * 31u + a;", &steered));
+    lab.fold = block_on(lab.device.build(source))?.kernel("fold")?;
+    let (graph, mut y) = (lab.folds(50)?, lab.buffer()?);
+    let mut size_after = |replays| {
+        (0..replays).try_for_each(|_| lab.replay(&graph, 0, 1, &mut y))?;
+        lab.check(&y).map(|()| probe.own_bytes())
+    };
+    let (before, after) = (size_after(2)?, size_after(20)?);
+    assert!(after < before + (8 << 20), "1,000 launches took it from {before} to {after} bytes");
+    Ok(())
+}
+
+fn each_slot_tells_recordings_apart(cx: &Context) -> Outcome {
+    let Lab { device, stream, .. } = &Lab::open(cx, GraphForm::Native, false)?;
+    let mut graph = device.graph();
+    let (from, mut to) = (graph.slot::<u32>(2), graph.slot::<u32>(2));
+    (0..2).try_for_each(|at| graph.copy(from.slice(at..=at)?, to.slice_mut(at..=at)?))?;
+    let graph = block_on(graph.build())?;
+    let xs = [stream.upload(&[1u32, 2])?, stream.upload(&[3u32, 4])?];
+    let mut ys = [stream.zeros::<u32>(2)?, stream.zeros::<u32>(2)?];
+    records([4, 9, 0], || {
+        for (x, y) in [(0, 0), (1, 0), (1, 1), (0, 1)].repeat(3) {
+            replay(stream, &graph, (&xs[x], &mut ys[y]))?;
+            assert_eq!(read(stream, &ys[y])?, [[1, 2], [3, 4]][x]);
+        }
+        Ok(())
+    })?;
+    Ok(())
 }

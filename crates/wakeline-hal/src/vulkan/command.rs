@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use super::gpu::Gpu;
 use super::hazards::Use;
-use super::kernel::Pipeline;
+use super::kernel::{Pipeline, Scalars};
 use super::memory::{Buffer, Range};
 use super::recorder::Recorder;
 use crate::common::wgsl::{Binding, Layout};
@@ -66,7 +66,7 @@ pub(super) fn load(command: &Command) -> u64 {
 /// Where a launch reads what may change after it has been recorded. It has the rest as it is given.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Indirect {
-    /// Its scalars, if its kernel is the one [with a uniform](Pipeline::with_uniform).
+    /// Its scalars, which the [unpushed](Pipeline::unpushed) form of its kernel then reads.
     pub scalars: Option<Range>,
     /// Its blocks along each side, as three words.
     pub blocks: Option<Range>,
@@ -165,7 +165,7 @@ impl Recorder {
     ) -> Result<()> {
         let (mut kernel, compute) = (launch.native::<Pipeline>(), vk::PipelineBindPoint::COMPUTE);
         if indirect.scalars.is_some() {
-            kernel = kernel.with_uniform()?.expect("only such a kernel is given a uniform");
+            kernel = kernel.unpushed()?.expect("only such a kernel is given its scalars so");
         }
         let (layout, args) = (&kernel.layout, &launch.args[..]);
         let words = |range: Range| range.part(0, range.bytes.next_multiple_of(4));
@@ -176,7 +176,7 @@ impl Recorder {
         let uses: SmallVec<[Use; 8]> =
             Layout::regions(args).zip(&layout.buffers).map(used).collect();
         let uniform = match indirect.scalars {
-            None if layout.scalar_bytes > 0 && !kernel.pushes => {
+            None if layout.scalar_bytes > 0 && kernel.scalars != Scalars::Pushed => {
                 Some(self.uniform(layout.scalar_bytes, |to| layout.pack(args, to))?)
             }
             given => given,
@@ -198,7 +198,7 @@ impl Recorder {
             if let Some(set) = set {
                 device.cmd_bind_descriptor_sets(commands, compute, interface, 0, &[set], &[]);
             }
-            if kernel.pushes {
+            if kernel.scalars == Scalars::Pushed {
                 let mut scalars =
                     SmallVec::<[u8; 256]>::from_elem(0, layout.scalar_bytes.next_multiple_of(4));
                 layout.pack(args, &mut scalars);
@@ -224,7 +224,8 @@ impl Recorder {
         buffers: &[Use],
         uniform: Option<Range>,
     ) -> Result<vk::DescriptorSet> {
-        let set = self.set(kernel.bindings.raw(), buffers.len() as u32)?;
+        let stored = buffers.len() as u32 + u32::from(kernel.scalars == Scalars::Stored);
+        let set = self.set(kernel.bindings.raw(), stored)?;
         let info = |Range { buffer, offset, bytes }| {
             [vk::DescriptorBufferInfo { buffer, offset, range: bytes }]
         };
@@ -234,7 +235,7 @@ impl Recorder {
             vk::WriteDescriptorSet::default()
                 .dst_set(set)
                 .dst_binding(binding)
-                .descriptor_type(Pipeline::kind(&kernel.layout, binding))
+                .descriptor_type(Pipeline::kind(&kernel.layout, kernel.scalars, binding))
                 .buffer_info(info)
         };
         let writes: SmallVec<[_; 8]> =

@@ -2,7 +2,7 @@
 //!
 //! A kept list is cut into *sections*, each of which fits one batch. A *recording* is a section's
 //! commands in a secondary command buffer. What varies gets into it in two ways:
-//! - Scalars and grids are read from a buffer of *values*, as uniforms and by indirect dispatch. A
+//! - Scalars and grids are read from a buffer of *values*, as a binding and by indirect dispatch. A
 //!   batch writes them there just before it runs the recording, so pending replays keep their own.
 //! - Memory cannot be changed in a command buffer, so a section has a recording for each of a few
 //!   *keys*, which say what memory is in its holes.
@@ -84,7 +84,9 @@ impl KeptList {
     /// Records `commands` with what their holes have now. `None` if no part of them can be reused.
     pub fn new(context: &Context, commands: &[Command], holes: &[Hole]) -> Result<Option<Self>> {
         let (_busy, gpu, mut commands) = (in_driver()?, &context.gpu, commands.to_vec());
-        let align = gpu.adapter.limits.min_uniform_buffer_offset_alignment as usize;
+        let limits = &gpu.adapter.limits;
+        let align = limits.min_uniform_buffer_offset_alignment;
+        let align = align.max(limits.min_storage_buffer_offset_alignment).max(4) as usize;
         let mut sections = cut(context, &mut commands, holes, align)?;
         let room = |it: &Recordings| it.bytes.len().next_multiple_of(align);
         let all = sections.iter().filter_map(|(_, recordings)| recordings.as_ref());
@@ -128,7 +130,7 @@ fn cut(
                 _ => false,
             };
             if own.iter().any(is_scalar) {
-                let kernel = launch.native::<Pipeline>().with_uniform()?;
+                let kernel = launch.native::<Pipeline>().unpushed()?;
                 scalar_bytes = kernel.map(|kernel| kernel.layout.scalar_bytes);
                 is_reusable = kernel.is_some();
             }

@@ -17,18 +17,26 @@ use crate::common::exit::{self, Busy};
 use crate::common::wgsl::{self, Layout, Limit, Limits, Shader};
 use crate::{Code, ErrorKind, KernelInfo, Language, NativeKernel, Result};
 
+/// Where a kernel reads its scalars.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Scalars {
+    Pushed,
+    Uniform,
+    /// A storage buffer, at the uniform's binding.
+    Stored,
+}
+
 pub(super) struct Pipeline {
     pub pipeline: Owned<vk::Pipeline>,
     pub interface: Owned<vk::PipelineLayout>,
     pub bindings: Owned<vk::DescriptorSetLayout>,
     pub layout: Layout,
-    /// Whether its scalars are push constants, and not a uniform.
-    pub pushes: bool,
+    pub scalars: Scalars,
     /// Whether it has been launched.
     pub ran: AtomicBool,
-    /// If it was we who made its scalars push constants: the SPIR-V that leaves them in their
-    /// uniform, and the pipeline of that, once a graph has needed it.
-    unpushed: Option<(Vec<u32>, OnceLock<Box<Self>>)>,
+    /// If it was we who made its scalars push constants: the SPIR-V that reads them from memory, and
+    /// the pipeline of that, once a graph has needed it.
+    unpushed: Option<(Vec<u32>, Scalars, OnceLock<Box<Self>>)>,
 }
 
 impl NativeKernel for Pipeline {}
@@ -38,32 +46,37 @@ pub(super) fn build(
     gpu: &Arc<Gpu>,
     source: &Code,
 ) -> Result<Vec<(KernelInfo, Box<dyn NativeKernel>)>> {
-    let built = |mut info, layout: Layout, pushes, words: &[u32], unpushed: Option<_>| {
+    let built = |mut info, layout: Layout, scalars, words: &[u32], unpushed: Option<_>| {
         atomics::check(words, gpu.handles.features)?;
         if !gpu.handles.features.null_descriptor {
             // A driver may round the stand-in for an empty buffer up to a word.
             layout.need_an_element(&mut info, false, |binding| binding.measured);
         }
-        let unpushed = unpushed.map(|words| (words, OnceLock::new()));
-        let pipeline = Pipeline { unpushed, ..Pipeline::new(gpu, layout, pushes, words)? };
+        let unpushed = unpushed.map(|(words, scalars)| (words, scalars, OnceLock::new()));
+        let pipeline = Pipeline { unpushed, ..Pipeline::new(gpu, layout, scalars, words)? };
         Ok((info, Box::new(pipeline) as Box<dyn NativeKernel>))
     };
     if let Some(code) = source.form(Language::SpirV) {
         let words: Vec<u32> = bytemuck::pod_collect_to_vec(code);
         let entries = spirv::reflect(&words, gpu.adapter.version, gpu.handles.features)?;
         let build = |(layout, pushes): (Layout, bool)| {
-            built(layout.kernel_info(&limits(gpu, pushes))?, layout, pushes, &words, None)
+            let scalars = if pushes { Scalars::Pushed } else { Scalars::Uniform };
+            built(layout.kernel_info(&limits(gpu, pushes))?, layout, scalars, &words, None)
         };
         return entries.into_iter().map(build).collect();
     }
     let code = source.form(Language::Wgsl).ok_or_else(|| source.lacks("wgsl"))?;
     let build = |mut shader: Shader| {
-        let as_written = translate(gpu, &mut shader)?;
-        if !push_scalars(gpu, &mut shader) {
-            return built(shader.info, shader.layout, false, &as_written, None);
-        }
-        let words = translate(gpu, &mut shader)?;
-        built(shader.info, shader.layout, true, &words, Some(as_written))
+        let Some(mut pushed) = push_scalars(gpu, &shader) else {
+            let words = translate(gpu, &mut shader)?;
+            return built(shader.info, shader.layout, Scalars::Uniform, &words, None);
+        };
+        let unpushed = match store_scalars(gpu, &shader) {
+            Some(mut stored) => (translate(gpu, &mut stored)?, Scalars::Stored),
+            None => (translate(gpu, &mut shader)?, Scalars::Uniform),
+        };
+        let words = translate(gpu, &mut pushed)?;
+        built(pushed.info, pushed.layout, Scalars::Pushed, &words, Some(unpushed))
     };
     wgsl::compile(code, capabilities(gpu), &limits(gpu, false))?.into_iter().map(build).collect()
 }
@@ -174,25 +187,37 @@ fn translate(gpu: &Gpu, shader: &mut Shader) -> Result<Vec<u32>> {
 }
 
 /// Turns a uniform of plain numbers into push constants, which need no memory and no descriptor.
-fn push_scalars(gpu: &Gpu, shader: &mut Shader) -> bool {
+fn push_scalars(gpu: &Gpu, shader: &Shader) -> Option<Shader> {
     let most = gpu.adapter.limits.max_push_constants_size as usize;
-    if !(1..=most).contains(&shader.layout.scalar_bytes) {
-        return false;
-    }
+    let fits = (1..=most).contains(&shader.layout.scalar_bytes);
+    fits.then(|| move_scalars(gpu, shader, naga::AddressSpace::Immediate))?
+}
+
+/// On a driver for the CPU, turns a uniform of plain numbers into a storage buffer. If a uniform
+/// steers a loop, lavapipe 22.3 compiles the kernel anew for each launch, and leaks the result.
+fn store_scalars(gpu: &Gpu, shader: &Shader) -> Option<Shader> {
+    let most = gpu.adapter.limits.max_per_stage_descriptor_storage_buffers as usize;
+    let space = naga::AddressSpace::Storage { access: naga::StorageAccess::LOAD };
+    let applies = gpu.is_software() && shader.layout.buffers.len() < most;
+    applies.then(|| move_scalars(gpu, shader, space))?
+}
+
+/// `shader` with its scalars in `space`, if they are plain numbers.
+fn move_scalars(gpu: &Gpu, shader: &Shader, space: naga::AddressSpace) -> Option<Shader> {
     let (mut module, uses) = (shader.module.clone(), shader.analysis.get_entry_point(0));
     for (handle, global) in module.global_variables.iter_mut() {
         if global.space == naga::AddressSpace::Uniform && !uses[handle].is_empty() {
             if !is_plain(&shader.module, global.ty) {
-                return false;
+                return None;
             }
-            (global.space, global.binding) = (naga::AddressSpace::Immediate, None);
+            global.space = space;
+            global.binding.take_if(|_| space == naga::AddressSpace::Immediate);
         }
     }
     let mut validator = wgsl::validator(capabilities(gpu) | Capabilities::IMMEDIATES);
     // It fails where the source passes a pointer to the uniform, whose type would have to change.
-    let Ok(analysis) = validator.validate(&module) else { return false };
-    (shader.module, shader.analysis) = (module, analysis);
-    true
+    let analysis = validator.validate(&module).ok()?;
+    Some(Shader { module, analysis, layout: shader.layout.clone(), info: shader.info.clone() })
 }
 
 /// Push constants cannot be indexed freely, and narrow ones need another feature.
@@ -207,19 +232,21 @@ fn is_plain(module: &naga::Module, ty: naga::Handle<naga::Type>) -> bool {
 
 impl Pipeline {
     /// What is at `binding`.
-    pub fn kind(layout: &Layout, binding: u32) -> vk::DescriptorType {
-        match (binding as usize) < layout.buffers.len() {
+    pub fn kind(layout: &Layout, scalars: Scalars, binding: u32) -> vk::DescriptorType {
+        match (binding as usize) < layout.buffers.len() || scalars == Scalars::Stored {
             true => vk::DescriptorType::STORAGE_BUFFER,
             false => vk::DescriptorType::UNIFORM_BUFFER,
         }
     }
 
-    /// The kernel with its scalars in a uniform, unless its author made them push constants. The
-    /// first call may compile.
-    pub fn with_uniform(&self) -> Result<Option<&Self>> {
-        let Some((words, made)) = &self.unpushed else { return Ok((!self.pushes).then_some(self)) };
+    /// The kernel with its scalars in memory, unless its author made them push constants. The first
+    /// call may compile.
+    pub fn unpushed(&self) -> Result<Option<&Self>> {
+        let Some((words, scalars, made)) = &self.unpushed else {
+            return Ok((self.scalars != Scalars::Pushed).then_some(self));
+        };
         if made.get().is_none() {
-            let new = Self::new(&self.pipeline.gpu, self.layout.clone(), false, words);
+            let new = Self::new(&self.pipeline.gpu, self.layout.clone(), *scalars, words);
             exit::watch();
             // Of two that race, one is dropped.
             _ = made.set(Box::new(new?));
@@ -228,13 +255,14 @@ impl Pipeline {
     }
 
     /// `words` are valid SPIR-V, with an entry point of this layout.
-    fn new(gpu: &Arc<Gpu>, layout: Layout, pushes: bool, words: &[u32]) -> Result<Self> {
+    fn new(gpu: &Arc<Gpu>, layout: Layout, scalars: Scalars, words: &[u32]) -> Result<Self> {
+        let pushes = scalars == Scalars::Pushed;
         let (_busy, device, compute) = (Busy::enter()?, &gpu.device, vk::ShaderStageFlags::COMPUTE);
         let count = layout.buffers.len() + usize::from(layout.scalar_bytes > 0 && !pushes);
         let binding = |binding| {
             vk::DescriptorSetLayoutBinding::default()
                 .binding(binding)
-                .descriptor_type(Self::kind(&layout, binding))
+                .descriptor_type(Self::kind(&layout, scalars, binding))
                 .descriptor_count(1)
                 .stage_flags(compute)
         };
@@ -285,7 +313,7 @@ impl Pipeline {
             interface,
             bindings,
             layout,
-            pushes,
+            scalars,
             ran: false.into(),
             unpushed: None,
         })
