@@ -42,14 +42,14 @@ pub(super) struct Section {
     recordings: Option<Mutex<Recordings>>,
 }
 
-/// The allocation and the offset of the memory in each hole. A recording whose memory has been freed
+/// The allocation and the offset of the memory in each input. A recording whose memory has been freed
 /// is invalid, but no later key is equal to its own, so it never runs again.
 type Key = Vec<(u64, usize)>;
 
 /// What a section needs in order to be run again. Commands are counted from the section's first.
 #[derive(Default)]
 pub(super) struct Recordings {
-    /// The holes that take memory, and what is in them now.
+    /// One hole for each input that is memory, and what is in those now.
     holes: Vec<Hole>,
     key: Key,
     /// The launches that read values, and those values as they are now.
@@ -144,8 +144,11 @@ fn cut(
         (section.end, so_far) = (place + 1, so_far + load(command));
         let Some(Recordings { holes, readers, bytes, .. }) = recordings else { continue };
         let (index, has_grid) = (place - section.start, own.iter().any(|it| it.part == Part::Grid));
-        let with_memory = own.iter().filter(|hole| command.region_mut(hole.part).is_some());
-        holes.extend(with_memory.map(|hole| Hole { command: index, ..*hole }));
+        for hole in own.iter().filter(|hole| command.region_mut(hole.part).is_some()) {
+            if holes.iter().all(|known| known.input != hole.input) {
+                holes.push(Hole { command: index, ..*hole });
+            }
+        }
         let mut reserve = |size: usize, align| {
             let offset = bytes.len().next_multiple_of(align);
             bytes.resize(offset + size.next_multiple_of(16), 0);
