@@ -32,7 +32,7 @@ pub fn list(name: &str) -> Result<Vec<DeviceInfo>> {
 
 /// Wraps the owner of another library's handles, so that it is not dropped while the process exits.
 pub fn keep(owner: impl std::any::Any + Send + Sync) -> Keep {
-    std::sync::Arc::new(crate::common::exit::Owner(Some(owner)))
+    std::sync::Arc::new(crate::common::exit::Guarded(Some(owner)))
 }
 
 /// The device behind another library's handles.

@@ -39,11 +39,11 @@ static OWNER: OnceLock<Process> = OnceLock::new();
 
 /// A launch for which the driver may compile on a thread of its own.
 pub(crate) trait FirstLaunch: Send + Sync {
-    fn stage(&self) -> Stage;
+    fn stage(&self) -> LaunchStage;
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Stage {
+pub(crate) enum LaunchStage {
     /// Behind other work.
     Queued,
     Compiling,
@@ -104,9 +104,9 @@ impl Drop for Busy {
 }
 
 /// Another library's object. Its drop may call the driver, so the exit waits for it or leaks it.
-pub(crate) struct Owner<T>(pub Option<T>);
+pub(crate) struct Guarded<T>(pub Option<T>);
 
-impl<T> Drop for Owner<T> {
+impl<T> Drop for Guarded<T> {
     fn drop(&mut self) {
         match Busy::call() {
             Ok(_busy) => self.0 = None,
@@ -183,8 +183,8 @@ extern "C" fn on_exit() {
         let busy = BUSY.load(SeqCst) > 0;
         let launches: Vec<_> = FIRST_LAUNCHES.lock().iter().filter_map(Weak::upgrade).collect();
         let stages: Vec<_> = launches.iter().map(|launch| launch.stage()).collect();
-        let queued = CALLING.load(SeqCst) > 0 || stages.contains(&Stage::Queued);
-        if busy || stages.contains(&Stage::Compiling) {
+        let queued = CALLING.load(SeqCst) > 0 || stages.contains(&LaunchStage::Queued);
+        if busy || stages.contains(&LaunchStage::Compiling) {
             compiling_at = Instant::now();
         } else if !queued || compiling_at.elapsed() > QUEUED {
             return;

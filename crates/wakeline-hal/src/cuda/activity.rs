@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use super::marks::Marks;
+use super::marks::CudaMarks;
 use super::queue::refuse_capture;
 use super::sys::Scope;
 use crate::Result;
@@ -30,7 +30,7 @@ const PAUSES: (Duration, Duration) = (Duration::from_micros(100), Duration::from
 /// The streams of one of the driver's contexts, which several of our devices may share.
 #[derive(Default)]
 pub(super) struct Activity {
-    streams: Mutex<BTreeMap<u64, Arc<Tally>>>,
+    streams: Mutex<BTreeMap<u64, Arc<CallCount>>>,
     inside: Mutex<Inside>,
     lull_ended: Condvar,
 }
@@ -44,7 +44,7 @@ struct Inside {
 }
 
 /// Counts of one stream's calls.
-pub(super) struct Tally {
+pub(super) struct CallCount {
     id: u64,
     /// How many it has had. Only the thread whose turn it is to submit sets this and the next.
     pub calls: AtomicU64,
@@ -52,7 +52,7 @@ pub(super) struct Tally {
     pub after_closure: AtomicU64,
     /// How many it had had when it was last found idle.
     drained: AtomicU64,
-    marks: Arc<Marks>,
+    marks: Arc<CudaMarks>,
 }
 
 /// A stream that has work left.
@@ -71,7 +71,7 @@ pub(super) struct Lull<'a> {
 }
 
 /// Counts as work while it lives.
-pub(super) struct Closure<'a>(&'a Activity, u64);
+pub(super) struct InClosureGuard<'a>(&'a Activity, u64);
 
 impl Activity {
     pub fn of(scope: Scope) -> Arc<Self> {
@@ -87,25 +87,25 @@ impl Activity {
     }
 
     /// Follows a stream, until it is [removed](Self::remove).
-    pub fn add(&self, marks: Arc<Marks>) -> Arc<Tally> {
+    pub fn add(&self, marks: Arc<CudaMarks>) -> Arc<CallCount> {
         let (id, (calls, after_closure, drained)) = (unique_id(), Default::default());
-        let tally = Arc::new(Tally { id, calls, after_closure, drained, marks });
+        let tally = Arc::new(CallCount { id, calls, after_closure, drained, marks });
         self.streams.lock().insert(id, tally.clone());
         tally
     }
 
-    pub fn remove(&self, tally: &Tally) {
+    pub fn remove(&self, tally: &CallCount) {
         self.streams.lock().remove(&tally.id);
     }
 
     /// Waits for any lull to end, which the driver's own lock would make the closure do.
-    pub fn enter_closure(&self, stream: &Tally) -> Closure<'_> {
+    pub fn enter_closure(&self, stream: &CallCount) -> InClosureGuard<'_> {
         let mut inside = self.inside.lock();
         inside.closures.push(stream.id);
         while inside.lulls > 0 {
             inside = self.lull_ended.wait(inside);
         }
-        Closure(self, stream.id)
+        InClosureGuard(self, stream.id)
     }
 
     /// The streams that have work left. `None` if a closure is running, unless the call `is_late`.
@@ -114,7 +114,7 @@ impl Activity {
         inside.lulls += 1;
         let closures = inside.closures.clone();
         drop(inside);
-        let busy = |tally: &Arc<Tally>| tally.busy(closures.contains(&tally.id));
+        let busy = |tally: &Arc<CallCount>| tally.busy(closures.contains(&tally.id));
         let busy: Vec<_> = self.streams.lock().values().filter_map(busy).collect();
         Some((Lull { activity: self, is_idle: busy.is_empty() && closures.is_empty() }, busy))
     }
@@ -164,7 +164,7 @@ fn has_passed(now: &[Busy], earlier: &[Busy]) -> bool {
     })
 }
 
-impl Tally {
+impl CallCount {
     fn busy(&self, is_in_closure: bool) -> Option<Busy> {
         let calls = self.calls.load(Relaxed);
         let finished = || self.marks.finished_calls.load(Relaxed).max(self.drained.load(Relaxed));
@@ -189,7 +189,7 @@ impl Tally {
     /// An adopted stream is never queried, as that would spoil a capture that its owner may begin
     /// at any time. It has a mark after each of our calls. A stream that fails runs nothing.
     fn has_unmarked_work(&self) -> bool {
-        let Marks { context, stream, owner, .. } = &*self.marks;
+        let CudaMarks { context, stream, owner, .. } = &*self.marks;
         let is_done = || {
             let driver = context.bind()?;
             refuse_capture(&driver, *stream)?;
@@ -207,7 +207,7 @@ impl Drop for Lull<'_> {
     }
 }
 
-impl Drop for Closure<'_> {
+impl Drop for InClosureGuard<'_> {
     fn drop(&mut self) {
         self.0.inside.lock().closures.retain(|stream| *stream != self.1);
     }

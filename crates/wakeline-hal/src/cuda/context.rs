@@ -7,8 +7,8 @@ use wakeline_core::Time;
 
 use super::activity::Activity;
 use super::device::Hardware;
-use super::events::{Event, Events};
-use super::memory::Pool;
+use super::events::{CudaEvent, Events};
+use super::memory::DriverPool;
 use super::releases::Releases;
 use super::sleepiness::Sleepiness;
 use super::sys::{self, Api, Bound, Driver, Scope, fetch};
@@ -35,7 +35,7 @@ pub(super) struct Context {
     pub priorities: (c_int, c_int),
     /// Takes the pool's calls, the probes and the readings of the clock, and never any work.
     pub service: sys::Stream,
-    pub pool: Option<Pool>,
+    pub pool: Option<DriverPool>,
     pub words: Option<Words>,
     pub events: Events,
     /// A thread for each stream that someone is waiting for.
@@ -81,7 +81,7 @@ impl Context {
             tracing::warn!(device = %this.hardware.info, %error, "going on without {what}");
         };
         if this.hardware.has_pools {
-            let pool = Pool::new(&bound, this.hardware.device);
+            let pool = DriverPool::new(&bound, this.hardware.device);
             this.pool = pool.map_err(|error| optional("a memory pool", error)).ok();
         }
         if this.hardware.has_stream_writes {
@@ -113,12 +113,12 @@ impl Context {
 
     /// A [`reading`](super::marks::Timing::reading) for a timed mark that is about to be recorded. One that is
     /// unfinished serves again, so that readings cannot fill the service stream.
-    pub fn read_clock(&self, driver: &Bound) -> Option<(Time, Event)> {
+    pub fn read_clock(&self, driver: &Bound) -> Option<(Time, CudaEvent)> {
         let Context { events, service, .. } = self;
         let last = events.reading.lock().clone();
         // SAFETY: the handles are this context's.
         unsafe {
-            let is_pending = |event: &Event| driver.event_query(event.raw).code != 0;
+            let is_pending = |event: &CudaEvent| driver.event_query(event.raw).code != 0;
             if last.as_ref().is_some_and(|(_, event)| is_pending(event)) {
                 return last;
             }

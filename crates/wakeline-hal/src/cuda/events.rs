@@ -19,9 +19,9 @@ const ORIGIN: Duration = Duration::from_secs(1 << 30);
 const DRIFT: u32 = 1000;
 
 /// Clones keep it from being recorded again.
-pub(super) type Event = Arc<Handle>;
+pub(super) type CudaEvent = Arc<EventHandle>;
 
-pub(super) struct Handle {
+pub(super) struct EventHandle {
     pub raw: sys::Event,
     timed: bool,
 }
@@ -29,20 +29,20 @@ pub(super) struct Handle {
 #[derive(Default)]
 pub(super) struct Events {
     /// The untimed ones, and the timed ones.
-    spare: [Mutex<VecDeque<Event>>; 2],
+    spare: [Mutex<VecDeque<CudaEvent>>; 2],
     /// A finished timed event, and its time.
-    reference: Mutex<Option<(Event, Duration)>>,
+    reference: Mutex<Option<(CudaEvent, Duration)>>,
     /// The latest reading of the clock for a timed mark.
-    pub reading: Mutex<Option<(Time, Event)>>,
+    pub reading: Mutex<Option<(Time, CudaEvent)>>,
     /// The reading from when the device was opened, which none of its work can have delayed.
-    pub first_reading: Mutex<Option<(Time, Event)>>,
+    pub first_reading: Mutex<Option<(Time, CudaEvent)>>,
     /// The reading that was delayed least, on the host's clock and on the device's.
     best_reading: Mutex<Option<(Time, Duration)>>,
 }
 
 impl Events {
     /// An event that a thread can sleep on. It goes back through [`put`](Self::put).
-    pub fn take(&self, driver: &Bound, timed: bool) -> Result<Event> {
+    pub fn take(&self, driver: &Bound, timed: bool) -> Result<CudaEvent> {
         let mut spare = self.spare[usize::from(timed)].lock();
         let unused = spare.iter_mut().position(|event| Arc::get_mut(event).is_some());
         if let Some(event) = unused.and_then(|place| spare.remove(place)) {
@@ -55,10 +55,10 @@ impl Events {
             | if untimed { sys::EVENT_UNTIMED.flag(driver.api) } else { 0 };
         // SAFETY: the call only writes the handle.
         let raw = fetch(|event| unsafe { driver.event_create(event, flags) })?;
-        Ok(Arc::new(Handle { raw, timed }))
+        Ok(Arc::new(EventHandle { raw, timed }))
     }
 
-    pub fn put(&self, event: Event) {
+    pub fn put(&self, event: CudaEvent) {
         self.spare[usize::from(event.timed)].lock().push_back(event);
     }
 
@@ -71,7 +71,7 @@ impl Events {
     }
 
     /// When a finished timed event finished. The driver has no clock, only differences.
-    pub fn time(&self, driver: &Bound, event: &Event) -> Result<Duration> {
+    pub fn time(&self, driver: &Bound, event: &CudaEvent) -> Result<Duration> {
         let mut reference = self.reference.lock();
         if let Some((host, first)) = self.first_reading.lock().take()
             // SAFETY: the event is valid.

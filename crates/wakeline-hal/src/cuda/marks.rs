@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use wakeline_core::{Bell, Line, Progress, Time};
 
 use super::context::Context;
-use super::events::Event;
+use super::events::CudaEvent;
 use super::sys::{self, Bound};
 use super::words::Word;
 use crate::common::bells::Bells;
@@ -22,7 +22,7 @@ const MOST_FAILED_QUERIES: u32 = 3;
 const SPOILT_CAPTURE: &str = "a graph capture made the driver refuse a query, and is probably \
     spoilt; capture in the thread-local or relaxed mode, or while no work is outstanding";
 
-pub(super) struct Marks {
+pub(super) struct CudaMarks {
     /// It is released with the marks, as HIP reaches an event's stream in each call on the event.
     pub stream: sys::Stream,
     /// Set if the stream is adopted.
@@ -53,10 +53,10 @@ struct State {
 pub(super) struct Mark {
     /// The counter's value once the event has finished.
     pub value: u64,
-    pub event: Event,
+    pub event: CudaEvent,
     /// On HIP, a second event for the notifier alone. A wait holds its event's lock throughout, and
     /// would block every query of the first.
-    pub twin: Option<Event>,
+    pub twin: Option<CudaEvent>,
     /// How many calls the stream has had, up to this one.
     pub calls: u64,
     pub timing: Option<Timing>,
@@ -67,16 +67,16 @@ pub(super) struct Timing {
     pub stamp: Stamp,
     /// The driver has no clock to read, so this stands for one: an event that was recorded on an
     /// idle stream, and the host's time just before that.
-    pub reading: Option<(Time, Event)>,
+    pub reading: Option<(Time, CudaEvent)>,
 }
 
 impl Mark {
-    fn events(self) -> impl Iterator<Item = Event> {
+    fn events(self) -> impl Iterator<Item = CudaEvent> {
         std::iter::once(self.event).chain(self.twin)
     }
 }
 
-impl Marks {
+impl CudaMarks {
     pub fn new(
         context: Arc<Context>,
         stream: sys::Stream,
@@ -129,7 +129,7 @@ impl Marks {
     }
 
     /// The event that stands for `value`, unless it has been reached.
-    pub fn event_for(&self, value: u64) -> Option<Event> {
+    pub fn event_for(&self, value: u64) -> Option<CudaEvent> {
         let state = self.state.lock();
         let mark = state.marks.get(state.marks.partition_point(|mark| mark.value < value));
         mark.filter(|_| state.reached < value).map(|mark| mark.event.clone())
@@ -161,7 +161,7 @@ impl Marks {
 
     fn retire(&self, driver: &Bound, state: &mut State) -> Result<()> {
         // SAFETY: a mark's events are valid.
-        let is_done = |event: &Event| driver.is_done(unsafe { driver.event_query(event.raw) });
+        let is_done = |event: &CudaEvent| driver.is_done(unsafe { driver.event_query(event.raw) });
         while state.marks.front().map_or(Ok(false), |mark| is_done(&mark.event))? {
             let mark = state.marks.pop_front().expect("just seen");
             let value = mark.value;
@@ -189,7 +189,7 @@ impl Marks {
     }
 
     /// The event that the notifier may block on for the oldest mark.
-    fn oldest<'a>(&self, state: &'a State) -> Option<&'a Event> {
+    fn oldest<'a>(&self, state: &'a State) -> Option<&'a CudaEvent> {
         let mark = state.marks.front()?;
         self.context.api().pick(Some(&mark.event), mark.twin.as_ref())
     }
@@ -266,7 +266,7 @@ impl Marks {
     }
 }
 
-impl Drop for Marks {
+impl Drop for CudaMarks {
     fn drop(&mut self) {
         let State { marks, word_abandoned, .. } = std::mem::take(&mut *self.state.lock());
         if let Some((words, word)) = self.context.words.as_ref().zip(self.word.take()) {

@@ -25,7 +25,7 @@ const MOST_PENDING: u64 = 128;
 /// A pool takes milliseconds to grow by a GiB, so allocations from this size are left to workers.
 pub(super) const LARGE: usize = 16 << 20;
 
-pub(super) struct Pool {
+pub(super) struct DriverPool {
     pool: sys::Pool,
     /// Follows the last allocation that was not ready at once. All are on one stream, so a later
     /// record covers an earlier one. The lock is never held while the pool grows.
@@ -36,7 +36,7 @@ pub(super) struct Pool {
     settled: AtomicU64,
 }
 
-impl Pool {
+impl DriverPool {
     pub fn new(driver: &Bound, device: c_int) -> Result<Self> {
         let api = driver.api;
         let props = sys::PoolProps {

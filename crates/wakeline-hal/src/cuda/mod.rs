@@ -89,7 +89,7 @@ impl Backend for Cuda {
         place == Place::Host
             || self.0.api() == Api::Hip
             || bytes >= memory::LARGE
-            || self.0.pool.as_ref().is_none_or(memory::Pool::is_behind)
+            || self.0.pool.as_ref().is_none_or(memory::DriverPool::is_behind)
     }
 
     fn build(&self, source: &Code) -> Result<Vec<(KernelInfo, Box<dyn NativeKernel>)>> {

@@ -7,12 +7,12 @@ use std::sync::{Arc, OnceLock};
 
 use wakeline_core::{Bell, Line, Port, Progress};
 
-use super::activity::Tally;
+use super::activity::CallCount;
 use super::command::Encoder;
 use super::context::{Context, new_stream};
-use super::events::Event;
+use super::events::CudaEvent;
 use super::graph::{Chain, KeptGraph};
-use super::marks::{Mark, Marks, Timing};
+use super::marks::{CudaMarks, Mark, Timing};
 use super::sys::{self, Api, Bound, Scope};
 use crate::{
     Command, Error, Fence, List, Origin, Priority, Queue, RawStream, Result, Stamp, Taken,
@@ -25,18 +25,18 @@ pub(super) const MOST_CALLS: usize = 640;
 
 /// The atomics are only set by the thread whose turn it is to submit.
 pub(super) struct CudaQueue {
-    tally: Arc<Tally>,
+    tally: Arc<CallCount>,
     /// How many calls the stream had at its last mark, and at its last flush.
     marked: AtomicU64,
     flushed: AtomicU64,
-    /// See [`Pool::order`](super::memory::Pool::order).
+    /// See [`DriverPool::order`](super::memory::DriverPool::order).
     allocations_seen: AtomicU64,
     /// Whether other code has had the handle, and so may have begun a graph capture on it.
     exposed: AtomicBool,
     /// Set once a graph may have taken a command, and so may use its memory at any later time. No
     /// mark is made after that, so the runtime never sees the command finish, and leaks what it holds.
     captured: OnceLock<Error>,
-    marks: Arc<Marks>,
+    marks: Arc<CudaMarks>,
 }
 
 impl CudaQueue {
@@ -52,8 +52,8 @@ impl CudaQueue {
         // A graph that took a write to the word would repeat it after the word has been freed.
         let has_word = !owner
             .as_ref()
-            .is_some_and(|owner| owner.is::<crate::common::exit::Owner<super::SafeOwner>>());
-        let marks = Arc::new(Marks::new(context, stream, owner, has_word));
+            .is_some_and(|owner| owner.is::<crate::common::exit::Guarded<super::SafeOwner>>());
+        let marks = Arc::new(CudaMarks::new(context, stream, owner, has_word));
         Ok(Self {
             tally: marks.context.activity.add(marks.clone()),
             marked: AtomicU64::new(0),
@@ -115,7 +115,7 @@ impl CudaQueue {
     }
 
     /// Records a mark's [`twin`](Mark::twin), if it needs one. Without it, the mark is polled for.
-    fn twin(&self, driver: &Bound) -> Option<Event> {
+    fn twin(&self, driver: &Bound) -> Option<CudaEvent> {
         let Context { events, sleepiness, .. } = &*self.marks.context;
         if driver.api != Api::Hip || !sleepiness.sleeps() {
             return None;
@@ -322,7 +322,7 @@ impl Queue for CudaQueue {
     }
 
     fn wait(&self, fence: Fence) -> Result<()> {
-        let fence = fence.downcast::<Option<Event>>().expect("a fence is of the same device");
+        let fence = fence.downcast::<Option<CudaEvent>>().expect("a fence is of the same device");
         let Some(event) = *fence else { return Ok(()) };
         let driver = self.bind()?;
         // SAFETY: both are valid, and the driver keeps the state that the event has now.

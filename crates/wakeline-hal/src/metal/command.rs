@@ -5,7 +5,7 @@ use smallvec::{SmallVec, smallvec};
 use super::error::refused;
 use super::kernel::{Interface, MetalKernel};
 use super::memory::locate;
-use super::transfer::{self, Plan, Step, Tile};
+use super::transfer::{self, Plan, Tile, TransferStep};
 use super::translate::Bindings;
 use super::{Context, native};
 use crate::common::wgsl::Layout;
@@ -106,16 +106,16 @@ impl Encoder<'_> {
         target: &native::Buffer,
     ) -> native::Made<()> {
         plan.into_iter().try_for_each(|step| match (step, source) {
-            (Step::Copy { from, to, bytes }, Bind::Buffer(source, _)) => {
+            (TransferStep::Copy { from, to, bytes }, Bind::Buffer(source, _)) => {
                 // SAFETY: a plan stays within its command's regions, and blits whole words.
                 unsafe { self.queue.copy((source, from), (target, to), bytes) }
             }
-            (Step::Copy { .. }, Bind::Bytes(_)) => unreachable!("a fill plans no copy"),
+            (TransferStep::Copy { .. }, Bind::Bytes(_)) => unreachable!("a fill plans no copy"),
             // SAFETY: as above.
-            (Step::Fill { to, bytes, value }, _) => unsafe {
+            (TransferStep::Fill { to, bytes, value }, _) => unsafe {
                 self.queue.fill(target, to, bytes, value)
             },
-            (Step::Tile(tile), _) => {
+            (TransferStep::Tile(tile), _) => {
                 let transfer::Tiling { by_words, fields, blocks, block } = tile.tiling();
                 let tile = Bind::Bytes(bytemuck::bytes_of(&fields));
                 let binds = &[(0, source), (1, Bind::Buffer(target, 0)), (2, tile)];

@@ -9,7 +9,7 @@ use wakeline_core::{Bell, Port};
 
 use super::ledger::Ledger;
 use super::native::{self, SCALE};
-use super::transfer::{self, Step, Tile};
+use super::transfer::{self, Tile, TransferStep};
 use super::translate::{Translation, to_msl};
 use crate::ErrorKind::*;
 use crate::{Error, Result};
@@ -100,14 +100,15 @@ fn every_wgsl_file_of_the_project_becomes_msl_with_its_bindings() -> Result<()> 
 fn long_ranges_are_blitted_in_parts_and_only_their_edges_go_to_a_kernel() {
     const GIB: usize = 1 << 30;
     let plan = transfer::copy(5, 1, 2 * GIB + 9);
-    let [first, second, third, Step::Tile(head), Step::Tile(tail)] = plan[..] else {
+    let [first, second, third, TransferStep::Tile(head), TransferStep::Tile(tail)] = plan[..]
+    else {
         panic!("{plan:?}")
     };
-    let part = |at, bytes| Step::Copy { from: 8 + at, to: 4 + at, bytes };
+    let part = |at, bytes| TransferStep::Copy { from: 8 + at, to: 4 + at, bytes };
     assert_eq!([first, second, third], [part(0, GIB), part(GIB, GIB), part(2 * GIB, 4)]);
     assert_eq!((head.from, head.to, head.width), (5, 1, 3));
     assert_eq!((tail.from, tail.to, tail.width), (2 * GIB + 12, 2 * GIB + 8, 2));
-    assert_eq!(transfer::fill(&[7], 4, 8)[..], [Step::Fill { to: 4, bytes: 8, value: 7 }]);
+    assert_eq!(transfer::fill(&[7], 4, 8)[..], [TransferStep::Fill { to: 4, bytes: 8, value: 7 }]);
 }
 
 #[test]

@@ -16,13 +16,13 @@ const MOST_BLOCKS: usize = 16 << 10;
 
 /// One command. Offsets count bytes from the start of the source and of the target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Step {
+pub(super) enum TransferStep {
     Copy { from: usize, to: usize, bytes: usize },
     Fill { to: usize, bytes: usize, value: u8 },
     Tile(Tile),
 }
 
-pub(super) type Plan = SmallVec<[Step; 3]>;
+pub(super) type Plan = SmallVec<[TransferStep; 3]>;
 
 /// `rows` runs of `width` bytes. With a `from_pitch` of 0 it repeats one run, and so fills.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,8 +63,8 @@ impl Tile {
 fn by_words(
     to: usize,
     bytes: usize,
-    whole: impl Fn(usize, usize) -> Step,
-    ragged: impl Fn(usize, usize) -> Step,
+    whole: impl Fn(usize, usize) -> TransferStep,
+    ragged: impl Fn(usize, usize) -> TransferStep,
 ) -> Plan {
     let end = to + bytes;
     let (first, last) = (to.next_multiple_of(WORD), end - end % WORD);
@@ -76,19 +76,26 @@ fn by_words(
     middle.chain(edges.map(|(at, bytes)| ragged(at, bytes))).collect()
 }
 
-fn run(from: usize, to: usize, width: usize) -> Step {
-    Step::Tile(Tile { from, to, from_pitch: 0, to_pitch: 0, width, rows: 1 })
+fn run(from: usize, to: usize, width: usize) -> TransferStep {
+    TransferStep::Tile(Tile { from, to, from_pitch: 0, to_pitch: 0, width, rows: 1 })
 }
 
-fn repeated(from: usize, width: usize, to: usize, bytes: usize) -> Step {
-    Step::Tile(Tile { from, to, from_pitch: 0, to_pitch: width, width, rows: bytes / width })
+fn repeated(from: usize, width: usize, to: usize, bytes: usize) -> TransferStep {
+    TransferStep::Tile(Tile {
+        from,
+        to,
+        from_pitch: 0,
+        to_pitch: width,
+        width,
+        rows: bytes / width,
+    })
 }
 
 pub(super) fn copy(from: usize, to: usize, bytes: usize) -> Plan {
     if from % WORD != to % WORD {
         return smallvec![run(from, to, bytes)];
     }
-    let whole = |at, bytes| Step::Copy { from: from + (at - to), to: at, bytes };
+    let whole = |at, bytes| TransferStep::Copy { from: from + (at - to), to: at, bytes };
     by_words(to, bytes, whole, |at, bytes| run(from + (at - to), at, bytes))
 }
 
@@ -96,7 +103,7 @@ pub(super) fn copy_2d(tile: Tile) -> Plan {
     if tile.from_pitch == tile.width && tile.to_pitch == tile.width {
         return copy(tile.from, tile.to, tile.width * tile.rows);
     }
-    smallvec![Step::Tile(tile)]
+    smallvec![TransferStep::Tile(tile)]
 }
 
 /// The source of a [`fill`]: its pattern, repeated to at least a word.
@@ -108,7 +115,7 @@ pub(super) fn seed(pattern: &[u8]) -> SmallVec<[u8; 16]> {
 pub(super) fn fill(pattern: &[u8], to: usize, bytes: usize) -> Plan {
     let ragged = |at, bytes| repeated(0, pattern.len(), at, bytes);
     match *pattern {
-        [value] => by_words(to, bytes, |to, bytes| Step::Fill { to, bytes, value }, ragged),
+        [value] => by_words(to, bytes, |to, bytes| TransferStep::Fill { to, bytes, value }, ragged),
         [_, _] => by_words(to, bytes, |at, bytes| repeated(0, WORD, at, bytes), ragged),
         _ => smallvec![ragged(to, bytes)],
     }

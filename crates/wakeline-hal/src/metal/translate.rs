@@ -9,7 +9,7 @@ use naga::{AddressSpace, ResourceBinding};
 
 use super::command::SHARED_GRAIN;
 use super::{Facts, MAX_BYTES};
-use crate::common::wgsl::{self, Layout, Limit, Limits, Shader, did_not_compile};
+use crate::common::wgsl::{self, Layout, Limit, Shader, ShaderLimits, did_not_compile};
 use crate::{KernelInfo, Result};
 
 /// The entries of a kernel's table of buffers.
@@ -40,7 +40,7 @@ pub(super) struct Bindings {
 }
 
 pub(super) fn to_msl(code: &[u8], facts: &Facts) -> Result<Vec<Translation>> {
-    let limits = Limits {
+    let limits = ShaderLimits {
         threads: Limit { name: "maxThreadsPerThreadgroup", most: facts.max_block[0] },
         block: Limit { name: "maxThreadsPerThreadgroup", most: facts.max_block },
         blocks: Limit { name: "the limit", most: KernelInfo::MAX_BLOCKS },

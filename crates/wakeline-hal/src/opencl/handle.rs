@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use cl3::error_codes::*;
 use cl3::event::{CL_EVENT_COMMAND_EXECUTION_STATUS, CL_QUEUED, CL_SUBMITTED, get_event_info};
 
-use crate::common::exit::{Busy, FirstLaunch, Stage};
+use crate::common::exit::{Busy, FirstLaunch, LaunchStage};
 use crate::{Error, ErrorKind, Result};
 
 /// Names the call that a `cl3` result came from.
@@ -76,11 +76,11 @@ impl Owned {
 }
 
 impl FirstLaunch for Owned {
-    fn stage(&self) -> Stage {
+    fn stage(&self) -> LaunchStage {
         match get_event_info(self.raw, CL_EVENT_COMMAND_EXECUTION_STATUS).map(i32::from) {
-            Ok(CL_QUEUED) => Stage::Queued,
-            Ok(CL_SUBMITTED) => Stage::Compiling,
-            _ => Stage::Started,
+            Ok(CL_QUEUED) => LaunchStage::Queued,
+            Ok(CL_SUBMITTED) => LaunchStage::Compiling,
+            _ => LaunchStage::Started,
         }
     }
 }

@@ -7,10 +7,10 @@ use wakeline_core::Time;
 
 use super::gpu::Gpu;
 use super::handle::{Call, Owned};
-use super::memory::{Buffer, Range};
+use super::memory::{Range, VkBuffer};
 use super::recorder::Recorder;
-use super::timeline::{Point, Timeline};
-use crate::common::exit::{FirstLaunch, Stage};
+use super::timeline::{Signal, VkTimeline};
+use crate::common::exit::{FirstLaunch, LaunchStage};
 use crate::support::now;
 use crate::{Result, Stamp};
 
@@ -21,28 +21,32 @@ pub(super) struct Batch {
     /// The stream's counter after it.
     pub value: u64,
     /// What has to be signalled before it starts.
-    pub waits: Vec<Point>,
+    pub waits: Vec<Signal>,
     /// The sum of its commands' [loads](super::command::load).
     pub load: u64,
-    pub first_launch: Option<Arc<Finish>>,
+    pub first_launch: Option<Arc<BatchEnd>>,
     pub stamp: Option<Stamp>,
     /// The host's time when the stamp was recorded, and the device's ticks if it tells them.
     reading: (Time, Option<u64>),
     /// A word that its last command sets. When amdgpu resets a GPU, it signals the work that it
     /// cancels, and no call need report that.
-    mark: Option<Buffer>,
+    mark: Option<VkBuffer>,
     /// A query, and the host memory that the device copies it to. Asked for it directly, lavapipe
     /// waits until the whole device is idle.
-    clock: Option<(Owned<vk::QueryPool>, Buffer)>,
+    clock: Option<(Owned<vk::QueryPool>, VkBuffer)>,
 }
 
 /// The end of a batch. A driver on the CPU compiles a kernel when it first runs it.
-pub(super) struct Finish(pub Arc<Timeline>, pub u64);
+pub(super) struct BatchEnd(pub Arc<VkTimeline>, pub u64);
 
-impl FirstLaunch for Finish {
-    fn stage(&self) -> Stage {
+impl FirstLaunch for BatchEnd {
+    fn stage(&self) -> LaunchStage {
         // Compiling cannot be told from running, which may never end.
-        if self.0.glance().is_ok_and(|done| done < self.1) { Stage::Queued } else { Stage::Started }
+        if self.0.glance().is_ok_and(|done| done < self.1) {
+            LaunchStage::Queued
+        } else {
+            LaunchStage::Started
+        }
     }
 }
 
@@ -57,7 +61,7 @@ impl Batch {
             first_launch: None,
             stamp: None,
             reading: (Time::ZERO, None),
-            mark: (!gpu.is_software()).then(|| Buffer::small(gpu, 4)).transpose()?,
+            mark: (!gpu.is_software()).then(|| VkBuffer::small(gpu, 4)).transpose()?,
             clock: None,
         }))
     }
@@ -110,7 +114,7 @@ impl Batch {
                 let pool = unsafe { gpu.device.create_query_pool(&info.query_count(1), None) };
                 let pool = pool.call("vkCreateQueryPool")?;
                 let pool = Owned::new(gpu, pool, ash::Device::destroy_query_pool);
-                self.clock.insert((pool, Buffer::small(gpu, 8)?))
+                self.clock.insert((pool, VkBuffer::small(gpu, 8)?))
             }
         };
         let (device, commands, query) = (&gpu.device, self.recorder.commands, query.raw());

@@ -13,7 +13,7 @@ use crate::support::sync::Mutex;
 /// the nanoseconds.
 const FRACTION: u32 = 30;
 
-pub(super) struct Clock {
+pub(super) struct DeviceClock {
     /// How many values a timestamp can have. It is 1 where the family has no timestamps.
     cycle: i128,
     /// A tick's nanoseconds, in fixed point.
@@ -22,7 +22,7 @@ pub(super) struct Clock {
     last: Mutex<Option<(Time, i128)>>,
 }
 
-impl Clock {
+impl DeviceClock {
     pub fn new(valid_bits: u32, nanos_each: f32) -> Self {
         let tick = (f64::from(nanos_each) * f64::from(1u32 << FRACTION)) as i128;
         Self { cycle: 1 << valid_bits.min(64), tick: tick.max(1), last: Mutex::default() }
@@ -64,16 +64,19 @@ impl Clock {
 
 #[test]
 fn ticks_keep_their_nanoseconds_and_lose_their_invalid_bits() {
-    let (full, late) = (Clock::new(64, 1.0), 1 << 60);
+    let (full, late) = (DeviceClock::new(64, 1.0), 1 << 60);
     let first = full.time(Time::ZERO, late);
     assert_eq!(full.time(Time::ZERO, late + 1) - first, Duration::from_nanos(1));
-    assert_eq!(Clock::new(36, 52.25).between(!0 - 499, late + 500), Duration::from_nanos(52_250));
+    assert_eq!(
+        DeviceClock::new(36, 52.25).between(!0 - 499, late + 500),
+        Duration::from_nanos(52_250)
+    );
 }
 
 #[test]
 fn times_stay_right_over_many_wraps_in_any_order() {
     // It wraps every 57 minutes, and the host's clock is off by 1 part in 10,000.
-    let clock = Clock::new(36, 50.0);
+    let clock = DeviceClock::new(36, 50.0);
     let read = |seconds: u64| {
         let host = Time::ZERO + Duration::from_micros(seconds * 1_000_100);
         clock.time(host, seconds * 20_000_000 % (1 << 36))

@@ -4,9 +4,9 @@ use ash::vk;
 use smallvec::SmallVec;
 
 use super::gpu::Gpu;
-use super::hazards::Use;
-use super::kernel::{Pipeline, Scalars};
-use super::memory::{Buffer, Range};
+use super::hazards::Touch;
+use super::kernel::{Scalars, VkKernel};
+use super::memory::{Range, VkBuffer};
 use super::recorder::Recorder;
 use crate::common::wgsl::{Binding, Layout};
 use crate::{Command, Launch, Result};
@@ -17,16 +17,16 @@ const ROWS: usize = 256;
 /// Small buffers that all streams use. They also keep the small heap's first block.
 pub(super) struct Constants {
     /// Each byte at its own value: the source for the ends of a fill that are not whole words.
-    bytes: Buffer,
+    bytes: VkBuffer,
     /// Without null descriptors, these stand for an empty argument that is read and one that is
     /// written, as a binding cannot be empty. A stray write thus reaches no reader.
-    nothing: Option<[Buffer; 2]>,
+    nothing: Option<[VkBuffer; 2]>,
 }
 
 impl Constants {
     pub fn new(gpu: &std::sync::Arc<Gpu>) -> Result<Self> {
-        let bytes = Buffer::holding(gpu, &Vec::from_iter(0..=u8::MAX))?;
-        let zeros = || Buffer::holding(gpu, &[0; 16]);
+        let bytes = VkBuffer::holding(gpu, &Vec::from_iter(0..=u8::MAX))?;
+        let zeros = || VkBuffer::holding(gpu, &[0; 16]);
         let has_null = gpu.handles.features.null_descriptor;
         Ok(Self { bytes, nothing: if has_null { None } else { Some([zeros()?, zeros()?]) } })
     }
@@ -163,7 +163,7 @@ impl Recorder {
         indirect: Indirect,
         constants: &Constants,
     ) -> Result<()> {
-        let (mut kernel, compute) = (launch.native::<Pipeline>(), vk::PipelineBindPoint::COMPUTE);
+        let (mut kernel, compute) = (launch.native::<VkKernel>(), vk::PipelineBindPoint::COMPUTE);
         if indirect.scalars.is_some() {
             kernel = kernel.unpushed()?.expect("only such a kernel is given its scalars so");
         }
@@ -173,7 +173,7 @@ impl Recorder {
             Some(region) => (words(Range::of(region)), written),
             None => (constants.nothing(written), written),
         };
-        let uses: SmallVec<[Use; 8]> =
+        let uses: SmallVec<[Touch; 8]> =
             Layout::regions(args).zip(&layout.buffers).map(used).collect();
         let uniform = match indirect.scalars {
             None if layout.scalar_bytes > 0 && kernel.scalars != Scalars::Pushed => {
@@ -220,8 +220,8 @@ impl Recorder {
 
     fn describe(
         &mut self,
-        kernel: &Pipeline,
-        buffers: &[Use],
+        kernel: &VkKernel,
+        buffers: &[Touch],
         uniform: Option<Range>,
     ) -> Result<vk::DescriptorSet> {
         let stored = buffers.len() as u32 + u32::from(kernel.scalars == Scalars::Stored);
@@ -235,7 +235,7 @@ impl Recorder {
             vk::WriteDescriptorSet::default()
                 .dst_set(set)
                 .dst_binding(binding)
-                .descriptor_type(Pipeline::kind(&kernel.layout, kernel.scalars, binding))
+                .descriptor_type(VkKernel::kind(&kernel.layout, kernel.scalars, binding))
                 .buffer_info(info)
         };
         let writes: SmallVec<[_; 8]> =

@@ -7,7 +7,7 @@ use crate::common::fault::Fault;
 use crate::{Error, ErrorKind, Result};
 
 #[derive(Default)]
-pub(super) struct Flight {
+pub(super) struct Batches {
     /// In the order of their numbers, which have no gaps.
     pub batches: VecDeque<Box<Batch>>,
     /// How many at the front have finished. They wait there for reuse, which keeps their recycling
@@ -15,13 +15,13 @@ pub(super) struct Flight {
     spent: usize,
     /// The number of the last that the driver has. Those after it are parked.
     pub submitted: u64,
-    /// Whether the lane has turned one of those away. Each batch is parked for a moment.
+    /// Whether the driver's queue has turned one of those away. Each batch is parked for a moment.
     pub lacks_room: bool,
     pub reached: u64,
     pub fault: Fault,
 }
 
-impl Flight {
+impl Batches {
     pub fn unfinished(&self) -> usize {
         self.batches.len() - self.spent
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use ash::vk::Handle;
 use ash::{ext, khr, vk};
 
-use super::clock::Clock;
+use super::clock::DeviceClock;
 use super::handle::Call;
 use super::instance::{self, Adapter};
 use super::memory::Heaps;
@@ -27,7 +27,7 @@ pub(super) struct Gpu {
     pub heaps: ManuallyDrop<Heaps>,
     /// Set by the first call that shows a loss: later calls may succeed.
     pub lost: OnceLock<Error>,
-    pub clock: Clock,
+    pub clock: DeviceClock,
     /// Reads the device's clock, if the extension for that is known to be enabled.
     calibrator: Option<ext::calibrated_timestamps::Device>,
     /// With none, the device is ours to destroy.
@@ -237,7 +237,8 @@ impl Gpu {
     ) -> Result<Arc<Self>> {
         let heaps = ManuallyDrop::new(Heaps::new(instance, &device, adapter.physical)?);
         let bits = adapter.families[handles.queue_family as usize].timestamp_valid_bits;
-        let (clock, lost) = (Clock::new(bits, adapter.limits.timestamp_period), OnceLock::new());
+        let (clock, lost) =
+            (DeviceClock::new(bits, adapter.limits.timestamp_period), OnceLock::new());
         Ok(Arc::new(Self { device, handles, adapter, heaps, lost, clock, calibrator, owner }))
     }
 

@@ -9,24 +9,24 @@ use super::memory::Range;
 const MOST_USES: usize = 32;
 
 /// A range, and whether it is written.
-pub(super) type Use = (Range, bool);
+pub(super) type Touch = (Range, bool);
 
 /// The uses since the last barrier.
 #[derive(Default)]
 pub(super) struct Hazards {
-    uses: SmallVec<[Use; MOST_USES]>,
+    uses: SmallVec<[Touch; MOST_USES]>,
     /// There were others too, which are not listed.
     unknown: bool,
 }
 
-fn conflict((a, writes_a): &Use, (b, writes_b): &Use) -> bool {
+fn conflict((a, writes_a): &Touch, (b, writes_b): &Touch) -> bool {
     let overlap = a.offset < b.offset + b.bytes && b.offset < a.offset + a.bytes;
     a.buffer == b.buffer && overlap && (*writes_a || *writes_b)
 }
 
 impl Hazards {
     /// Notes the uses of the next command, and says whether a barrier has to come before it.
-    pub fn needs_barrier(&mut self, uses: &[Use]) -> bool {
+    pub fn needs_barrier(&mut self, uses: &[Touch]) -> bool {
         let crowded = !self.uses.is_empty() && self.uses.len() + uses.len() > MOST_USES;
         let conflicts = |new| self.uses.iter().any(|old| conflict(old, new));
         let needed = self.unknown || crowded || uses.iter().any(conflicts);
@@ -55,7 +55,7 @@ mod tests {
 
     use super::*;
 
-    fn of(buffer: u64, bytes: std::ops::Range<u64>, written: bool) -> Use {
+    fn of(buffer: u64, bytes: std::ops::Range<u64>, written: bool) -> Touch {
         let (buffer, offset) = (vk::Buffer::from_raw(buffer), bytes.start);
         (Range { buffer, offset, bytes: bytes.end - offset }, written)
     }

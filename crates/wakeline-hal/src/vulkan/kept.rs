@@ -16,10 +16,10 @@ use std::sync::atomic::AtomicBool;
 use super::Context;
 use super::command::{FULL_LOAD, Indirect, load};
 use super::handle::in_driver;
-use super::kernel::Pipeline;
-use super::memory::{Buffer, Range};
+use super::kernel::VkKernel;
+use super::memory::{Range, VkBuffer};
 use super::recorder::Recorder;
-use super::timeline::Timeline;
+use super::timeline::VkTimeline;
 use crate::support::sync::{Mutex, MutexGuard};
 use crate::{Argument, Command, Hole, Kept, Part, Result};
 
@@ -28,7 +28,7 @@ const MOST_KEYS: usize = 8;
 
 pub(super) struct KeptList {
     pub sections: Vec<Section>,
-    _values: Option<Buffer>,
+    _values: Option<VkBuffer>,
 }
 
 impl Kept for KeptList {}
@@ -91,7 +91,7 @@ impl KeptList {
         let room = |it: &Recordings| it.bytes.len().next_multiple_of(align);
         let all = sections.iter().filter_map(|(_, recordings)| recordings.as_ref());
         let Some(bytes) = all.map(room).reduce(|a, b| a + b) else { return Ok(None) };
-        let values = (bytes > 0).then(|| Buffer::small_on_device(gpu, bytes)).transpose()?;
+        let values = (bytes > 0).then(|| VkBuffer::small_on_device(gpu, bytes)).transpose()?;
         let mut offset = 0;
         for (place, recordings) in &mut sections {
             let Some(it) = recordings else { continue };
@@ -130,7 +130,7 @@ fn cut(
                 _ => false,
             };
             if own.iter().any(is_scalar) {
-                let kernel = launch.native::<Pipeline>().unpushed()?;
+                let kernel = launch.native::<VkKernel>().unpushed()?;
                 scalar_bytes = kernel.map(|kernel| kernel.layout.scalar_bytes);
                 is_reusable = kernel.is_some();
             }
@@ -169,7 +169,7 @@ impl Section {
     pub fn prepare(
         &self,
         context: &Context,
-        timeline: &Timeline,
+        timeline: &VkTimeline,
         commands: &mut [Command],
     ) -> Option<MutexGuard<'_, Recordings>> {
         let mut this = self.recordings.as_ref()?.lock();
@@ -188,7 +188,7 @@ impl Recordings {
         self.key.clear();
         self.key.extend(self.holes.iter().map(|hole| {
             let region = commands[hole.command].region_mut(hole.part).expect("it keeps its length");
-            (region.native::<Buffer>().id, region.offset)
+            (region.native::<VkBuffer>().id, region.offset)
         }));
     }
 
@@ -196,7 +196,7 @@ impl Recordings {
         for Reader { command, scalars, blocks } in &self.readers {
             let Command::Launch(launch) = &commands[*command] else { unreachable!("it stays one") };
             if let Some(at) = scalars {
-                launch.native::<Pipeline>().layout.pack(&launch.args, &mut self.bytes[*at..]);
+                launch.native::<VkKernel>().layout.pack(&launch.args, &mut self.bytes[*at..]);
             }
             if let Some(at) = blocks {
                 let sides = launch.blocks.map(|side| side as u32);
@@ -211,7 +211,7 @@ impl Recordings {
     fn record_if_repeated(
         &mut self,
         context: &Context,
-        timeline: &Timeline,
+        timeline: &VkTimeline,
         commands: &[Command],
     ) -> Option<()> {
         let Some(place) = self.missed.iter().position(|key| *key == self.key) else {
@@ -243,7 +243,7 @@ impl Recordings {
         for (place, command) in commands.iter().enumerate() {
             match (command, readers.next_if(|reader| reader.command == place)) {
                 (Command::Launch(launch), Some(reader)) => {
-                    let bytes = launch.native::<Pipeline>().layout.scalar_bytes;
+                    let bytes = launch.native::<VkKernel>().layout.scalar_bytes;
                     let (scalars, blocks) =
                         (range(reader.scalars, bytes), range(reader.blocks, BLOCKS_BYTES));
                     // SAFETY: it runs only by the terms of `run`, which first writes the values.

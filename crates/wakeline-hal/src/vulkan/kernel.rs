@@ -14,7 +14,7 @@ use super::handle::{Call, Owned};
 use super::undecorate::undecorate;
 use super::{atomics, spirv};
 use crate::common::exit::{self, Busy};
-use crate::common::wgsl::{self, Layout, Limit, Limits, Shader};
+use crate::common::wgsl::{self, Layout, Limit, Shader, ShaderLimits};
 use crate::{Code, ErrorKind, KernelInfo, Language, NativeKernel, Result};
 
 /// Where a kernel reads its scalars.
@@ -26,7 +26,7 @@ pub(super) enum Scalars {
     Stored,
 }
 
-pub(super) struct Pipeline {
+pub(super) struct VkKernel {
     pub pipeline: Owned<vk::Pipeline>,
     pub interface: Owned<vk::PipelineLayout>,
     pub bindings: Owned<vk::DescriptorSetLayout>,
@@ -39,7 +39,7 @@ pub(super) struct Pipeline {
     unpushed: Option<(Vec<u32>, Scalars, OnceLock<Box<Self>>)>,
 }
 
-impl NativeKernel for Pipeline {}
+impl NativeKernel for VkKernel {}
 
 /// SPIR-V is taken where a source has both forms, as only Vulkan can use it.
 pub(super) fn build(
@@ -53,7 +53,7 @@ pub(super) fn build(
             layout.need_an_element(&mut info, false, |binding| binding.measured);
         }
         let unpushed = unpushed.map(|(words, scalars)| (words, scalars, OnceLock::new()));
-        let pipeline = Pipeline { unpushed, ..Pipeline::new(gpu, layout, scalars, words)? };
+        let pipeline = VkKernel { unpushed, ..VkKernel::new(gpu, layout, scalars, words)? };
         Ok((info, Box::new(pipeline) as Box<dyn NativeKernel>))
     };
     if let Some(code) = source.form(Language::SpirV) {
@@ -81,11 +81,11 @@ pub(super) fn build(
     wgsl::compile(code, capabilities(gpu), &limits(gpu, false))?.into_iter().map(build).collect()
 }
 
-fn limits(gpu: &Gpu, pushes: bool) -> Limits {
+fn limits(gpu: &Gpu, pushes: bool) -> ShaderLimits {
     let of = &gpu.adapter.limits;
     let limit = |name, most: u32| Limit { name, most: most as usize };
     let sides = |sides: [u32; 3]| sides.map(|side| side as usize);
-    Limits {
+    ShaderLimits {
         threads: limit("maxComputeWorkGroupInvocations", of.max_compute_work_group_invocations),
         block: Limit {
             name: "maxComputeWorkGroupSize",
@@ -230,7 +230,7 @@ fn is_plain(module: &naga::Module, ty: naga::Handle<naga::Type>) -> bool {
     }
 }
 
-impl Pipeline {
+impl VkKernel {
     /// What is at `binding`.
     pub fn kind(layout: &Layout, scalars: Scalars, binding: u32) -> vk::DescriptorType {
         match (binding as usize) < layout.buffers.len() || scalars == Scalars::Stored {

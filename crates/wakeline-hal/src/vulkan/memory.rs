@@ -22,7 +22,7 @@ use crate::{Error, ErrorKind, Memory, Place, Region, Result, SLICE_ALIGN};
 /// Blocks double from the first size to the second.
 const BLOCKS: (u64, u64) = (4 << 20, 128 << 20);
 
-pub(super) struct Buffer {
+pub(super) struct VkBuffer {
     /// No other buffer has had it, whereas the driver reuses handles.
     pub id: u64,
     raw: Owned<vk::Buffer>,
@@ -55,7 +55,7 @@ pub(super) struct Range {
 impl Range {
     #[inline]
     pub fn of(region: &Region) -> Self {
-        region.native::<Buffer>().range(region.offset, region.bytes)
+        region.native::<VkBuffer>().range(region.offset, region.bytes)
     }
 
     /// The `bytes` that start `offset` into it.
@@ -116,7 +116,7 @@ impl Heaps {
     }
 }
 
-impl Buffer {
+impl VkBuffer {
     pub fn new(gpu: &Arc<Gpu>, place: Place, bytes: usize) -> Result<Self> {
         Self::from_heap(gpu, Heap::Main, place, bytes)
     }
@@ -132,14 +132,16 @@ impl Buffer {
     }
 
     fn from_heap(gpu: &Arc<Gpu>, heap: Heap, place: Place, bytes: usize) -> Result<Self> {
-        use vk::BufferUsageFlags as Use;
+        use vk::BufferUsageFlags as Touch;
         let _busy = Busy::enter()?;
-        let usual =
-            Use::TRANSFER_SRC | Use::TRANSFER_DST | Use::STORAGE_BUFFER | Use::UNIFORM_BUFFER;
+        let usual = Touch::TRANSFER_SRC
+            | Touch::TRANSFER_DST
+            | Touch::STORAGE_BUFFER
+            | Touch::UNIFORM_BUFFER;
         let (location, usage, padding) = match place {
             // For the grids of graphs, and for the work of other libraries.
             Place::Device => {
-                let drawn = Use::INDIRECT_BUFFER | Use::VERTEX_BUFFER | Use::INDEX_BUFFER;
+                let drawn = Touch::INDIRECT_BUFFER | Touch::VERTEX_BUFFER | Touch::INDEX_BUFFER;
                 (MemoryLocation::GpuOnly, usual | drawn, 0)
             }
             // Always coherent, and cached where there is such a type: the host reads it too.
@@ -193,7 +195,7 @@ impl Buffer {
     }
 }
 
-impl Memory for Buffer {
+impl Memory for VkBuffer {
     fn as_any(&self) -> &dyn Any {
         self
     }

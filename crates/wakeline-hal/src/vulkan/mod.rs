@@ -6,6 +6,7 @@ mod atomics;
 mod batch;
 mod clock;
 mod command;
+mod driver_queue;
 mod flight;
 mod gpu;
 mod handle;
@@ -13,7 +14,6 @@ mod hazards;
 mod instance;
 mod kept;
 mod kernel;
-mod lane;
 mod memory;
 #[cfg(all(test, loom))]
 mod models;
@@ -29,10 +29,10 @@ use std::sync::Arc;
 use ash::vk::{self, Handle};
 use batch::Batch;
 use command::Constants;
+use driver_queue::DriverQueue;
 use gpu::Gpu;
 use kept::KeptList;
-use lane::Lane;
-use waiter::Waiter;
+use waiter::WaitThread;
 
 use crate::common::exit;
 use crate::support::sync::Mutex;
@@ -47,11 +47,11 @@ const MOST_SPARE: usize = 64;
 
 /// What the streams of one device share.
 struct Context {
-    lanes: Vec<Arc<Lane>>,
+    driver_queues: Vec<Arc<DriverQueue>>,
     #[expect(clippy::vec_box, reason = "a batch is large, and moves from list to list")]
     spare: Mutex<Vec<Box<Batch>>>,
     constants: Constants,
-    waiter: Arc<Waiter>,
+    waiter: Arc<WaitThread>,
     gpu: Arc<Gpu>,
 }
 
@@ -102,10 +102,10 @@ pub(super) unsafe fn adopt(handles: VulkanHandles, owner: Keep) -> Result<Found>
 fn open(gpu: Arc<Gpu>, queues: &[vk::Queue]) -> Result<Arc<dyn Backend>> {
     exit::watch();
     Ok(Arc::new(Vulkan(Arc::new(Context {
-        lanes: queues.iter().map(|queue| Lane::new(&gpu, *queue)).collect(),
+        driver_queues: queues.iter().map(|queue| DriverQueue::new(&gpu, *queue)).collect(),
         spare: Mutex::default(),
         constants: Constants::new(&gpu)?,
-        waiter: Arc::new(Waiter::start(&gpu, queues[0])?),
+        waiter: Arc::new(WaitThread::start(&gpu, queues[0])?),
         gpu,
     }))))
 }
@@ -117,9 +117,13 @@ impl Backend for Vulkan {
 
     fn queue(&self, origin: &Origin) -> Result<Box<dyn Queue>> {
         let ours = &self.0.gpu.handles;
-        let (lane, owner) = match origin {
+        let (driver_queue, owner) = match origin {
             Origin::New(_) => {
-                let least_used = self.0.lanes.iter().min_by_key(|lane| Arc::strong_count(lane));
+                let least_used = self
+                    .0
+                    .driver_queues
+                    .iter()
+                    .min_by_key(|driver_queue| Arc::strong_count(driver_queue));
                 (least_used.expect("a device has a queue").clone(), None)
             }
             // Buffers belong to one family.
@@ -128,12 +132,17 @@ impl Backend for Vulkan {
                     && !handles.queue.is_null() =>
             {
                 let queue = gpu::handle(handles.queue);
-                let known = self.0.lanes.iter().find(|lane| lane.queue == queue).cloned();
-                (known.unwrap_or_else(|| Lane::new(&self.0.gpu, queue)), Some(owner.clone()))
+                let known = self
+                    .0
+                    .driver_queues
+                    .iter()
+                    .find(|driver_queue| driver_queue.queue == queue)
+                    .cloned();
+                (known.unwrap_or_else(|| DriverQueue::new(&self.0.gpu, queue)), Some(owner.clone()))
             }
             Origin::Adopted(raw, _) => return Err(foreign_stream(*raw, self.raw())),
         };
-        Ok(Box::new(queue::VkQueue(queue::Stream::new(self.0.clone(), lane, owner)?)))
+        Ok(Box::new(queue::VkQueue(queue::Batcher::new(self.0.clone(), driver_queue, owner)?)))
     }
 
     fn depth(&self) -> usize {
@@ -142,7 +151,7 @@ impl Backend for Vulkan {
     }
 
     fn alloc(&self, place: Place, bytes: usize) -> Result<Box<dyn Memory>> {
-        Ok(Box::new(memory::Buffer::new(&self.0.gpu, place, bytes)?))
+        Ok(Box::new(memory::VkBuffer::new(&self.0.gpu, place, bytes)?))
     }
 
     fn alloc_blocks(&self, _: Place, _: usize) -> bool {
@@ -171,7 +180,7 @@ impl Keeper for Vulkan {
     }
 
     fn longest(&self) -> usize {
-        // As launches these are 64 batches, which a stream can always park once its lane has room.
+        // As launches these are 64 batches, which a stream can always park once its driver's queue has room.
         if self.0.gpu.is_software() { usize::MAX } else { 1024 }
     }
 }

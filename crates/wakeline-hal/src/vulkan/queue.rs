@@ -5,7 +5,7 @@
 //! thread submits it when the device is about to run out. An idle device thus starts at once, a
 //! busy one gets long batches, and no timer is needed.
 //!
-//! A batch for which the [lane](super::lane) has no room is *parked*: it is ended and numbered, and
+//! A batch for which the [driver's queue](super::driver_queue) has no room is *parked*: it is ended and numbered, and
 //! the waiting thread submits it later. The stream is full meanwhile.
 
 use std::sync::Arc;
@@ -17,16 +17,16 @@ use smallvec::SmallVec;
 use wakeline_core::{Bell, Port, Progress};
 
 use super::Context;
-use super::batch::{Batch, Finish};
+use super::batch::{Batch, BatchEnd};
 use super::command::{FULL_LOAD, load};
-use super::flight::Flight;
+use super::driver_queue::{Claim, DriverQueue, Reservation};
+use super::flight::Batches;
 use super::gpu::pointer;
 use super::handle::{Call, in_driver};
 use super::kept::{KeptList, Section};
-use super::kernel::Pipeline;
-use super::lane::{Claim, Lane, Ticket};
+use super::kernel::VkKernel;
 use super::memory::Range;
-use super::timeline::{Point, Timeline};
+use super::timeline::{Signal, VkTimeline};
 use super::waiter::{Asked, Then};
 use crate::common::exit::Busy;
 use crate::support::sync::{Mutex, MutexGuard};
@@ -39,12 +39,12 @@ use crate::{
 /// work while the waiting thread wakes.
 const AHEAD: u64 = 2;
 
-pub(super) struct Stream {
+pub(super) struct Batcher {
     /// Locked before `flight`, and never while another library's code runs.
     open: Mutex<Open>,
-    flight: Mutex<Flight>,
-    timeline: Arc<Timeline>,
-    lane: Arc<Lane>,
+    flight: Mutex<Batches>,
+    timeline: Arc<VkTimeline>,
+    driver_queue: Arc<DriverQueue>,
     /// Set if the queue is another library's.
     owner: Option<Keep>,
     context: Arc<Context>,
@@ -60,7 +60,7 @@ struct Open {
     /// The waiting thread is going to flush.
     deferred: bool,
     /// The waiting thread is going to submit the parked batches.
-    ticket: Option<Ticket>,
+    ticket: Option<Reservation>,
     /// The driver refused a batch, so later commands must not run.
     broken: bool,
 }
@@ -80,10 +80,14 @@ impl Submission {
     }
 }
 
-impl Stream {
-    pub fn new(context: Arc<Context>, lane: Arc<Lane>, owner: Option<Keep>) -> Result<Arc<Self>> {
-        let (timeline, (open, flight)) = (Timeline::new(&context.gpu)?, Default::default());
-        Ok(Arc::new(Self { open, flight, timeline, lane, owner, context }))
+impl Batcher {
+    pub fn new(
+        context: Arc<Context>,
+        driver_queue: Arc<DriverQueue>,
+        owner: Option<Keep>,
+    ) -> Result<Arc<Self>> {
+        let (timeline, (open, flight)) = (VkTimeline::new(&context.gpu)?, Default::default());
+        Ok(Arc::new(Self { open, flight, timeline, driver_queue, owner, context }))
     }
 
     #[inline]
@@ -119,7 +123,7 @@ impl Stream {
         record(batch)?;
         if let Some((has_run, busy)) = first_launch.zip(busy) {
             has_run.store(true, Relaxed);
-            let finish = || Arc::new(Finish(self.timeline.clone(), number));
+            let finish = || Arc::new(BatchEnd(self.timeline.clone(), number));
             busy.until_started(batch.first_launch.get_or_insert_with(finish));
         }
         batch.load += load;
@@ -148,11 +152,11 @@ impl Stream {
         }
     }
 
-    /// Submits as many as the lane has room for, and leaves the rest to the waiting thread.
+    /// Submits as many as the driver's queue has room for, and leaves the rest to the waiting thread.
     fn submit_parked(self: &Arc<Self>, open: &mut Open, mut claim: Claim) {
         while !open.broken {
             let Some(next) = self.flight.lock().first_parked().map(Submission::of) else { return };
-            match self.lane.admit(claim, || self.hand_over(&next)) {
+            match self.driver_queue.admit(claim, || self.hand_over(&next)) {
                 Ok(None) => {
                     let mut flight = self.flight.lock();
                     flight.submitted = next.number;
@@ -165,7 +169,7 @@ impl Stream {
                     let unpark = Then::Unpark(Arc::downgrade(self));
                     if self.context.waiter.ask(&timeline, number, unpark) == Asked::Noted {
                         self.flight.lock().lacks_room = true;
-                        open.ticket = Some(self.lane.ticket());
+                        open.ticket = Some(self.driver_queue.ticket());
                         return;
                     }
                     // If the semaphore cannot be read, there is nothing to wait for.
@@ -178,12 +182,12 @@ impl Stream {
 
     /// Whether one more batch would be too many for the stream, or might block in the driver.
     #[inline]
-    fn cannot_park(&self, flight: &Flight) -> bool {
+    fn cannot_park(&self, flight: &Batches) -> bool {
         flight.unfinished() >= self.context.most_batches()
-            || (self.owner.is_some() && self.lane.is_full())
+            || (self.owner.is_some() && self.driver_queue.is_full())
     }
 
-    /// The lane may have room now.
+    /// The driver's queue may have room now.
     pub fn unpark(self: &Arc<Self>) {
         let mut open = self.open.lock();
         let _ticket = open.ticket.take();
@@ -212,7 +216,7 @@ impl Stream {
     }
 
     /// The caller holds the queue's lock.
-    fn hand_over(&self, batch: &Submission) -> Result<Point> {
+    fn hand_over(&self, batch: &Submission) -> Result<Signal> {
         let _busy = in_driver()?;
         let Submission { commands, number, waits, values } = batch;
         let stages =
@@ -227,7 +231,7 @@ impl Stream {
             .command_buffers(&commands)
             .signal_semaphores(&signal)
             .push_next(&mut timelines);
-        let (queue, context) = (self.lane.queue, &self.context);
+        let (queue, context) = (self.driver_queue.queue, &self.context);
         self.timeline.promise(*number);
         // SAFETY: the queue is locked. The signal is above all earlier ones, and each wait is for a
         // batch that has been submitted, so it cannot hold up the queue for good.
@@ -278,7 +282,8 @@ impl Stream {
         self.batch(&mut open)?.recorder.order_all();
         let mut batch = open.batch.take().expect("it has just been opened");
         drop(open);
-        let handles = VulkanHandles { queue: pointer(self.lane.queue), ..self.context.gpu.handles };
+        let handles =
+            VulkanHandles { queue: pointer(self.driver_queue.queue), ..self.context.gpu.handles };
         let stream =
             RawStream::Vulkan { handles, command_buffer: pointer(batch.recorder.commands) };
         let buffer =
@@ -298,7 +303,7 @@ impl Stream {
 }
 
 /// The stream, as the runtime holds it.
-pub(super) struct VkQueue(pub Arc<Stream>);
+pub(super) struct VkQueue(pub Arc<Batcher>);
 
 impl Port for VkQueue {
     type Error = Error;
@@ -316,8 +321,8 @@ impl Port for VkQueue {
     }
 
     fn notify(&self, value: u64, bell: &Bell) -> bool {
-        let Stream { flight, timeline, lane, context, .. } = &*self.0;
-        if !context.waiter.watches(Some(lane.queue)) {
+        let Batcher { flight, timeline, driver_queue, context, .. } = &*self.0;
+        if !context.waiter.watches(Some(driver_queue.queue)) {
             return false;
         }
         let number = flight.lock().number_of(value);
@@ -353,7 +358,7 @@ impl VkQueue {
         }
         let (command, constants) = (&*command, &stream.context.constants);
         let has_run = match command {
-            Command::Launch(launch) => Some(&launch.native::<Pipeline>().ran),
+            Command::Launch(launch) => Some(&launch.native::<VkKernel>().ran),
             _ => None,
         };
         stream.add(&mut open, (value, load(command)), has_run, |batch| match command {
@@ -406,7 +411,7 @@ impl VkQueue {
     /// # Safety
     /// The terms of [`Queue::submit`].
     unsafe fn replay(&self, first: u64, commands: &mut [Command], kept: &KeptList) -> Taken {
-        // It goes on past a full lane while it can, as its rest would come back as single commands.
+        // It goes on past a full driver's queue while it can, as its rest would come back as single commands.
         let must_stop = || self.0.cannot_park(&self.0.flight.lock());
         for section in &kept.sections {
             let (start, end) = (section.commands.start, section.commands.end);
@@ -470,11 +475,13 @@ impl Queue for VkQueue {
                 "the driver does not have the work yet",
             ));
         }
-        Ok(Box::new(number.map(|number| (self.0.lane.queue, (self.0.timeline.clone(), number)))))
+        Ok(Box::new(
+            number.map(|number| (self.0.driver_queue.queue, (self.0.timeline.clone(), number))),
+        ))
     }
 
     fn wait(&self, fence: Fence) -> Result<()> {
-        let fence = fence.downcast::<Option<(vk::Queue, Point)>>();
+        let fence = fence.downcast::<Option<(vk::Queue, Signal)>>();
         let Some((queue, (timeline, number))) = *fence.expect("a fence is of the same device")
         else {
             return Ok(());
@@ -488,7 +495,7 @@ impl Queue for VkQueue {
         // Where Mesa emulates timelines, it still uses a semaphore that a batch waited for after it
         // has signalled that batch, and so crashes if that has been destroyed. On one queue, the
         // barrier that ends the awaited batch is enough.
-        if !self.0.context.gpu.adapter.sleeps_on_many && queue == self.0.lane.queue {
+        if !self.0.context.gpu.adapter.sleeps_on_many && queue == self.0.driver_queue.queue {
             return Ok(());
         }
         match waits.iter_mut().find(|(waited, _)| Arc::ptr_eq(waited, &timeline)) {
@@ -504,7 +511,7 @@ impl Queue for VkQueue {
     }
 }
 
-impl Drop for Stream {
+impl Drop for Batcher {
     fn drop(&mut self) {
         let mut flight = std::mem::take(&mut *self.flight.lock());
         let read = self.timeline.read().and_then(|number| flight.advance(number));
@@ -514,8 +521,10 @@ impl Drop for Stream {
         // Work ends in finite time only on a device that the driver itself calls lost. What may
         // still run on any other is leaked.
         let lost = Some(vk::Result::ERROR_DEVICE_LOST.as_raw().into());
-        let has_ended =
-            || read.is_err_and(|error| error.code() == lost) && self.lane.drain(&self.context.gpu);
+        let has_ended = || {
+            read.is_err_and(|error| error.code() == lost)
+                && self.driver_queue.drain(&self.context.gpu)
+        };
         if flight.unfinished() > 0 && !has_ended() {
             std::mem::forget((flight, self.timeline.clone(), self.owner.take()));
         }

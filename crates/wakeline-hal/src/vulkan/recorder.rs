@@ -7,8 +7,8 @@ use ash::vk::{self, AccessFlags as Access, PipelineStageFlags as Stages};
 
 use super::gpu::Gpu;
 use super::handle::{Call, Owned};
-use super::hazards::{Hazards, Use};
-use super::memory::{Buffer, Range};
+use super::hazards::{Hazards, Touch};
+use super::memory::{Range, VkBuffer};
 use crate::Result;
 
 /// What one descriptor pool holds: sets, each with at most one uniform, and buffers.
@@ -28,7 +28,7 @@ pub(super) struct Recorder {
     hazards: Hazards,
     descriptors: Vec<Descriptors>,
     /// Each with its size and the bytes that are taken.
-    scalars: Vec<(Buffer, usize, usize)>,
+    scalars: Vec<(VkBuffer, usize, usize)>,
     pool: Owned<vk::CommandPool>,
 }
 
@@ -135,7 +135,7 @@ impl Recorder {
 
     /// Orders the next command, which has these uses, after those that it depends on.
     #[inline]
-    pub fn order(&mut self, uses: &[Use]) {
+    pub fn order(&mut self, uses: &[Touch]) {
         if self.hazards.needs_barrier(uses) {
             self.order_work(Stages::empty(), Access::empty());
         }
@@ -216,11 +216,11 @@ impl Recorder {
         let gpu = &self.pool.gpu;
         // A block's size rounds up to 16 in the strictest layout.
         let padded = bytes.next_multiple_of(16);
-        let fits = |(_, size, taken): &(Buffer, usize, usize)| taken + padded <= *size;
+        let fits = |(_, size, taken): &(VkBuffer, usize, usize)| taken + padded <= *size;
         let at = self.scalars.iter().position(fits).unwrap_or(self.scalars.len());
         if at == self.scalars.len() {
             let size = padded.max(SCALARS);
-            self.scalars.push((Buffer::small(gpu, size)?, size, 0));
+            self.scalars.push((VkBuffer::small(gpu, size)?, size, 0));
         }
         let (buffer, _, taken) = &mut self.scalars[at];
         write(&mut buffer.bytes_mut()[*taken..][..bytes]);

@@ -8,14 +8,14 @@ use wakeline_core::{Bell, Port, Progress};
 
 use super::gpu::Gpu;
 use super::handle::{Call, Owned, in_driver};
-use super::waiter::{self, Asked, Then, Waiter};
+use super::waiter::{self, Asked, Then, WaitThread};
 use crate::support::sync::AtomicU64;
 use crate::{Error, ErrorKind, Keep, Result};
 
 /// One value of a timeline.
-pub(super) type Point = (Arc<Timeline>, u64);
+pub(super) type Signal = (Arc<VkTimeline>, u64);
 
-pub(super) struct Timeline {
+pub(super) struct VkTimeline {
     semaphore: Owned<vk::Semaphore>,
     /// The highest value that has been read.
     seen: AtomicU64,
@@ -27,7 +27,7 @@ pub(super) struct Timeline {
     owner: Option<Keep>,
 }
 
-impl Timeline {
+impl VkTimeline {
     /// One of our own, at 0.
     pub fn new(gpu: &Arc<Gpu>) -> Result<Arc<Self>> {
         let _busy = in_driver()?;
@@ -106,7 +106,7 @@ impl Timeline {
     }
 }
 
-impl Drop for Timeline {
+impl Drop for VkTimeline {
     fn drop(&mut self) {
         self.owner.take().into_iter().for_each(waiter::release);
     }
@@ -131,8 +131,8 @@ pub(super) fn wait_for_any(
 
 /// Another library's semaphore, as a port.
 pub(super) struct Adopted {
-    timeline: Arc<Timeline>,
-    waiter: Arc<Waiter>,
+    timeline: Arc<VkTimeline>,
+    waiter: Arc<WaitThread>,
 }
 
 impl Adopted {
@@ -140,13 +140,13 @@ impl Adopted {
     /// `raw` is a timeline semaphore of the device, and valid while `owner` lives.
     pub unsafe fn new(
         gpu: &Arc<Gpu>,
-        waiter: Arc<Waiter>,
+        waiter: Arc<WaitThread>,
         raw: vk::Semaphore,
         owner: Keep,
     ) -> Self {
         let semaphore = Owned::new(gpu, raw, |_, _, _| ());
         let [seen, promised, last] = [0, u64::MAX - 1, u64::MAX].map(AtomicU64::new);
-        let timeline = Timeline { semaphore, seen, promised, last, owner: Some(owner) };
+        let timeline = VkTimeline { semaphore, seen, promised, last, owner: Some(owner) };
         Self { timeline: Arc::new(timeline), waiter }
     }
 }

@@ -17,9 +17,9 @@ use ash::vk;
 use wakeline_core::Bell;
 
 use super::gpu::Gpu;
-use super::queue::Stream;
-use super::timeline::{Point, Timeline, wait_for_any};
-use crate::common::exit::{Busy, FirstLaunch, Stage};
+use super::queue::Batcher;
+use super::timeline::{Signal, VkTimeline, wait_for_any};
+use crate::common::exit::{Busy, FirstLaunch, LaunchStage};
 use crate::support::sync::{AtomicBool, Condvar, Mutex, MutexGuard, thread};
 use crate::support::threads::refused;
 use crate::support::unwind::contain;
@@ -42,13 +42,13 @@ pub(super) fn release(owner: Keep) {
 }
 
 /// Dropping it ends the thread.
-pub(super) struct Waiter(Arc<Shared>);
+pub(super) struct WaitThread(Arc<Shared>);
 
 /// What to do once a value is reached, or the device is lost.
 pub(super) enum Then {
     Ring(Bell, u64),
-    Resume(Weak<Stream>),
-    Unpark(Weak<Stream>),
+    Resume(Weak<Batcher>),
+    Unpark(Weak<Batcher>),
 }
 
 #[derive(PartialEq, Eq)]
@@ -69,25 +69,25 @@ struct Shared {
 /// A sleep that ended during the exit would return through layers whose statics are gone. So the
 /// exit interrupts it, or where it cannot, waits for it as for a queued launch.
 impl FirstLaunch for Shared {
-    fn stage(&self) -> Stage {
+    fn stage(&self) -> LaunchStage {
         if !self.in_driver.load(SeqCst) {
-            return Stage::Started;
+            return LaunchStage::Started;
         }
         self.interrupt(&mut self.state.lock());
-        Stage::Queued
+        LaunchStage::Queued
     }
 }
 
 enum Way {
-    OnAny { interrupt: Arc<Timeline> },
+    OnAny { interrupt: Arc<VkTimeline> },
     InOrder { queue: vk::Queue },
 }
 
 #[derive(Default)]
 struct State {
-    requests: Vec<(Point, Then)>,
+    requests: Vec<(Signal, Then)>,
     /// For [`Way::InOrder`]: the queue's batches that may be unfinished.
-    submitted: VecDeque<Point>,
+    submitted: VecDeque<Signal>,
     sleep: Sleep,
     interrupts: u64,
     closed: bool,
@@ -103,11 +103,11 @@ enum Sleep {
     OnList,
 }
 
-impl Waiter {
+impl WaitThread {
     /// `queue` is the device's first.
     pub fn start(gpu: &Arc<Gpu>, queue: vk::Queue) -> Result<Self> {
         let way = match gpu.adapter.sleeps_on_many {
-            true => Way::OnAny { interrupt: Timeline::new(gpu)? },
+            true => Way::OnAny { interrupt: VkTimeline::new(gpu)? },
             false => Way::InOrder { queue },
         };
         let (state, asked, in_driver) = Default::default();
@@ -127,7 +127,7 @@ impl Waiter {
     }
 
     /// Tells it of a batch, with the lock of `queue` still held.
-    pub fn submitted(&self, queue: vk::Queue, timeline: &Arc<Timeline>, number: u64) {
+    pub fn submitted(&self, queue: vk::Queue, timeline: &Arc<VkTimeline>, number: u64) {
         if matches!(self.0.way, Way::InOrder { queue: only } if only == queue) {
             let mut state = self.0.state.lock();
             if state.submitted.len() > LONG_LIST {
@@ -142,7 +142,7 @@ impl Waiter {
     }
 
     /// Has the thread do `then` at `value`, on a timeline that it [watches](Self::watches).
-    pub fn ask(&self, timeline: &Arc<Timeline>, value: u64, then: Then) -> Asked {
+    pub fn ask(&self, timeline: &Arc<VkTimeline>, value: u64, then: Then) -> Asked {
         let mut state = self.0.state.lock();
         let value = value.min(timeline.last.load(Relaxed));
         // Under the lock, or the thread might go to sleep on a later batch in between.
@@ -155,7 +155,7 @@ impl Waiter {
     }
 
     /// Notes that `timeline` ends at `last`, which then stands for all later values.
-    pub fn cut_short(&self, timeline: &Arc<Timeline>, last: u64) {
+    pub fn cut_short(&self, timeline: &Arc<VkTimeline>, last: u64) {
         let mut state = self.0.state.lock();
         timeline.last.store(last, Relaxed);
         for ((asked, value), _) in &mut state.requests {
@@ -167,14 +167,14 @@ impl Waiter {
     }
 
     /// Drops the requests about `timeline`.
-    pub fn forget(&self, timeline: &Arc<Timeline>) {
+    pub fn forget(&self, timeline: &Arc<VkTimeline>) {
         let mut state = self.0.state.lock();
         state.requests.retain(|((asked, _), _)| !Arc::ptr_eq(asked, timeline));
         self.0.rouse(state);
     }
 }
 
-impl Drop for Waiter {
+impl Drop for WaitThread {
     fn drop(&mut self) {
         let mut state = self.0.state.lock();
         state.closed = true;
@@ -184,7 +184,7 @@ impl Drop for Waiter {
 
 impl State {
     /// The oldest batch that is not known to have finished.
-    fn oldest(&mut self) -> Option<&Point> {
+    fn oldest(&mut self) -> Option<&Signal> {
         while self.submitted.front().is_some_and(|(timeline, number)| timeline.has_seen(*number)) {
             self.submitted.pop_front();
         }
@@ -223,7 +223,7 @@ impl Shared {
     }
 
     fn work(&self) {
-        let (mut points, mut due) = (Vec::<Point>::new(), Vec::new());
+        let (mut points, mut due) = (Vec::<Signal>::new(), Vec::new());
         let (mut semaphores, mut values) = (Vec::new(), Vec::new());
         loop {
             let mut state = self.state.lock();
@@ -260,7 +260,7 @@ impl Shared {
             };
             self.in_driver.store(false, SeqCst);
             // A wait does not say which semaphore ended it. In order, only the oldest can have.
-            let read = |(timeline, _): &Point| timeline.read().map(drop);
+            let read = |(timeline, _): &Signal| timeline.read().map(drop);
             let failed = match &oldest {
                 Some(oldest) => slept.and_then(|()| read(oldest)).is_err(),
                 None => slept.and_then(|()| points.iter().try_for_each(read)).is_err(),
@@ -268,14 +268,14 @@ impl Shared {
             let mut state = self.state.lock();
             state.sleep = Sleep::None;
             let is_due =
-                |((timeline, value), _): &mut (Point, Then)| failed || timeline.has_seen(*value);
+                |((timeline, value), _): &mut (Signal, Then)| failed || timeline.has_seen(*value);
             due.extend(state.requests.extract_if(.., is_due));
             drop(state);
             for (_, then) in due.drain(..) {
                 match then {
                     Then::Ring(bell, value) => bell.ring(value),
-                    Then::Resume(stream) => stream.upgrade().iter().for_each(Stream::resume),
-                    Then::Unpark(stream) => stream.upgrade().iter().for_each(Stream::unpark),
+                    Then::Resume(stream) => stream.upgrade().iter().for_each(Batcher::resume),
+                    Then::Unpark(stream) => stream.upgrade().iter().for_each(Batcher::unpark),
                 }
             }
             points.clear();

@@ -14,7 +14,7 @@ const BUSY_ITEMS: (usize, usize) = (3, 32);
 const SMALL_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Settings {
+pub(super) struct DepthSettings {
     pub lanes: Option<usize>,
     pub items: Option<usize>,
     pub bytes: Option<usize>,
@@ -39,7 +39,7 @@ pub(super) struct Ticket {
 }
 
 pub(super) struct Depth<R> {
-    settings: Settings,
+    settings: DepthSettings,
     /// Each with its weight. In input order, an item has its place from the start.
     results: VecDeque<Option<(R, usize)>>,
     /// How many at the front of `results` can be given.
@@ -55,7 +55,7 @@ pub(super) struct Depth<R> {
 }
 
 impl<R> Depth<R> {
-    pub fn new(settings: Settings) -> Self {
+    pub fn new(settings: DepthSettings) -> Self {
         let results = VecDeque::new();
         Self { settings, results, ready: 0, taken: 0, given: 0, bytes: 0, typical: 0, known: false }
     }

@@ -9,11 +9,11 @@ pub(super) struct Item<F, T> {
     pub lane: usize,
     /// `None` once it has its result. An error is given ahead of the work's end.
     pub ticket: Option<Ticket>,
-    pub stage: Stage<F, T>,
+    pub stage: ItemStage<F, T>,
     pub loan: Loan,
 }
 
-pub(super) enum Stage<F, T> {
+pub(super) enum ItemStage<F, T> {
     Running(Pin<Box<Option<F>>>),
     /// Its future has ended, with this value unless it failed, but has left work on the lane.
     Draining(Option<T>),

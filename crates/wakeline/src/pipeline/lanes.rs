@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use super::depth::Share;
 use super::lane::{Home, Lane};
 use super::making::{Maker, Making, Vacancies};
-use super::tasks::{Alarm, Key};
+use super::tasks::{Alarm, ItemKey};
 use crate::{Device, Error, ErrorKind, Result, Stream};
 use wakeline_hal::support::unwind::contain;
 
@@ -34,7 +34,7 @@ struct Seat<S> {
     /// `Some` while the lane is here.
     state: Option<S>,
     /// The item that had it last, until that item ends.
-    holder: Option<Key>,
+    holder: Option<ItemKey>,
     /// How many running items have used it.
     load: usize,
     /// The holder's future has ended, and left work whose failure must reach no other item.
@@ -93,7 +93,7 @@ impl<S> Lanes<S> {
     }
 
     /// Takes back the lanes that were dropped, and names each running item that discarded one.
-    pub fn collect(&mut self, mut discarded: impl FnMut(Key)) {
+    pub fn collect(&mut self, mut discarded: impl FnMut(ItemKey)) {
         let mut returned = std::mem::take(&mut self.returned);
         std::mem::swap(&mut returned, &mut *self.home.returned.lock());
         self.returns += returned.len() as u64;
@@ -243,7 +243,7 @@ impl<S> Lanes<S> {
 
     /// Lends the lane that `poll_free` found to the item `key`, and gives its last holder, if that
     /// is still running.
-    pub fn lend(&mut self, id: usize, key: Key) -> (Lane<S>, Option<Key>) {
+    pub fn lend(&mut self, id: usize, key: ItemKey) -> (Lane<S>, Option<ItemKey>) {
         self.loans += 1;
         if self.loans.is_multiple_of(RETRY_EVERY) {
             self.retry();
@@ -257,13 +257,13 @@ impl<S> Lanes<S> {
     }
 
     /// Keeps the lane from others until `key` has ended, if that item had it last.
-    pub fn drain(&mut self, id: usize, key: Key) {
+    pub fn drain(&mut self, id: usize, key: ItemKey) {
         let seat = &mut self.seats[id];
         seat.draining |= seat.holder == Some(key);
     }
 
     /// Notes the end of an item that was lent the lane.
-    pub fn release(&mut self, id: usize, key: Key, panicked: bool) {
+    pub fn release(&mut self, id: usize, key: ItemKey, panicked: bool) {
         let seat = &mut self.seats[id];
         seat.load -= 1;
         self.sites[seat.site].running -= 1;

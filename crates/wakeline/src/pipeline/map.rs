@@ -9,9 +9,9 @@ use futures_core::FusedStream;
 use slab::Slab;
 
 use super::depth::{Depth, Ticket};
-use super::item::{Item, Loan, Stage};
+use super::item::{Item, ItemStage, Loan};
 use super::lanes::Lanes;
-use super::tasks::{Key, Tasks};
+use super::tasks::{ItemKey, Tasks};
 use super::{Lane, Pipeline};
 use crate::engine::Burst;
 use crate::reactor::Haste;
@@ -159,7 +159,7 @@ where
             Ok(future) => {
                 let mut place = self.spare.pop().unwrap_or_else(|| Box::pin(None));
                 place.set(Some(future));
-                let (ticket, stage) = (Some(ticket), Stage::Running(place));
+                let (ticket, stage) = (Some(ticket), ItemStage::Running(place));
                 self.items.insert(Item { lane: id, ticket, stage, loan });
                 self.advance(key, Haste::Fresh);
             }
@@ -181,9 +181,9 @@ where
     }
 
     /// Polls the item's future, and once that has ended, the work that it left.
-    fn advance(&mut self, key: Key, haste: Haste) {
+    fn advance(&mut self, key: ItemKey, haste: Haste) {
         let Some(item) = self.items.get_mut(key) else { return };
-        if let Stage::Running(place) = &mut item.stage {
+        if let ItemStage::Running(place) = &mut item.stage {
             let future = place.as_mut().as_pin_mut().expect("a running item has its future");
             let polled = self.tasks.poll(key, haste, |cx| catch(ITEM, || future.poll(cx)));
             let Poll::Ready(output) = polled.map_or_else(|p| Poll::Ready(Err(p)), |p| p.map(Ok))
@@ -192,14 +192,15 @@ where
                 return self.collect_lanes();
             };
             if catch(ITEM, || place.set(None)).is_ok()
-                && let Stage::Running(place) = mem::replace(&mut item.stage, Stage::Draining(None))
+                && let ItemStage::Running(place) =
+                    mem::replace(&mut item.stage, ItemStage::Draining(None))
             {
                 self.spare.push(place);
             }
             self.collect_lanes();
             let item = &mut self.items[key];
             item.close_loan(&mut self.depth);
-            item.stage = Stage::Draining(match output {
+            item.stage = ItemStage::Draining(match output {
                 Ok(Ok(value)) => Some(value),
                 Ok(Err(error)) => {
                     item.give(&mut self.depth, Err(error));
@@ -218,7 +219,7 @@ where
             let Poll::Ready(outcome) = polled else { return self.lanes.drain(item.lane, key) };
             left = outcome;
         }
-        if let Stage::Draining(value) = &mut item.stage
+        if let ItemStage::Draining(value) = &mut item.stage
             && let Some(value) = value.take()
         {
             item.give(&mut self.depth, left.map(|()| value).map_err(E::from));
@@ -226,7 +227,7 @@ where
         self.end(key, false);
     }
 
-    fn end(&mut self, key: Key, panicked: bool) {
+    fn end(&mut self, key: ItemKey, panicked: bool) {
         self.tasks.forget(key);
         self.lanes.release(self.items.remove(key).lane, key, panicked);
     }

@@ -20,7 +20,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use channel::{Receiver, Sender};
-use depth::Settings;
+use depth::DepthSettings;
 use futures_core::FusedStream;
 pub use lane::Lane;
 use making::Maker;
@@ -47,7 +47,7 @@ use crate::{Device, Error, Result};
 #[must_use = "a pipeline does nothing until `map` is called"]
 pub struct Pipeline<S = ()> {
     devices: Vec<Device>,
-    settings: Settings,
+    settings: DepthSettings,
     maker: Maker<S>,
 }
 
@@ -63,7 +63,7 @@ impl Pipeline {
     pub fn across<'a>(devices: impl IntoIterator<Item = &'a Device>) -> Self {
         Self {
             devices: devices.into_iter().cloned().collect(),
-            settings: Settings::default(),
+            settings: DepthSettings::default(),
             maker: Maker { state: Arc::new(|_| Box::pin(async { Ok(()) })), failed: None },
         }
     }

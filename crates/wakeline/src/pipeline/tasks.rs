@@ -12,17 +12,17 @@ use crate::reactor::{Haste, HastyWaker, Point};
 use wakeline_hal::support::sync::{AtomicBool, Mutex};
 
 /// Names a running item. It is used again once that has ended.
-pub(super) type Key = usize;
+pub(super) type ItemKey = usize;
 
 /// After so many looks in vain, a wait begins in earnest, and those behind it get their turn.
 const MOST_GLANCES: u32 = 64;
 
 /// Wakes the consumer's task.
 #[derive(Default)]
-pub(super) struct Alarm(Mutex<(Vec<Key>, Option<Waker>)>);
+pub(super) struct Alarm(Mutex<(Vec<ItemKey>, Option<Waker>)>);
 
 impl Alarm {
-    pub fn ring(&self, item: Option<Key>) {
+    pub fn ring(&self, item: Option<ItemKey>) {
         let mut state = self.0.lock();
         state.0.extend(item);
         let consumer = state.1.take();
@@ -32,7 +32,7 @@ impl Alarm {
 }
 
 struct Signal {
-    key: Key,
+    key: ItemKey,
     /// Whether `key` is in the alarm's list.
     listed: AtomicBool,
     alarm: Arc<Alarm>,
@@ -55,9 +55,9 @@ pub(super) struct Tasks {
     pub alarm: Arc<Alarm>,
     /// By key.
     tasks: Vec<Task>,
-    woken: Vec<Key>,
+    woken: Vec<ItemKey>,
     /// Oldest first.
-    put_off: VecDeque<Key>,
+    put_off: VecDeque<ItemKey>,
     glances: u32,
 }
 
@@ -70,7 +70,12 @@ struct Task {
 
 impl Tasks {
     /// Calls `poll`, which must not unwind, with the item's own waker.
-    pub fn poll<R>(&mut self, key: Key, haste: Haste, poll: impl FnOnce(&mut Context) -> R) -> R {
+    pub fn poll<R>(
+        &mut self,
+        key: ItemKey,
+        haste: Haste,
+        poll: impl FnOnce(&mut Context) -> R,
+    ) -> R {
         while self.tasks.len() <= key {
             let (key, alarm) = (self.tasks.len(), self.alarm.clone());
             let signal = Arc::new(Signal { key, listed: AtomicBool::new(false), alarm });
@@ -86,7 +91,7 @@ impl Tasks {
     }
 
     /// Takes the item off the list of those put off.
-    pub fn forget(&mut self, key: Key) {
+    pub fn forget(&mut self, key: ItemKey) {
         if self.tasks[key].point.take().is_some()
             && let Some(place) = self.put_off.iter().position(|listed| *listed == key)
         {
@@ -103,7 +108,7 @@ impl Tasks {
     }
 
     /// The next of those fetched, which may have ended since.
-    pub fn next_woken(&mut self) -> Option<Key> {
+    pub fn next_woken(&mut self) -> Option<ItemKey> {
         let key = self.woken.pop()?;
         self.tasks[key].signal.listed.swap(false, Ordering::AcqRel);
         Some(key)
@@ -113,12 +118,12 @@ impl Tasks {
         self.put_off.len()
     }
 
-    pub fn oldest_put_off(&self) -> Option<Key> {
+    pub fn oldest_put_off(&self) -> Option<ItemKey> {
         self.put_off.front().copied()
     }
 
     /// The oldest item that was put off, if it is worth a poll, and how to poll it.
-    pub fn glance(&mut self) -> Option<(Key, Haste)> {
+    pub fn glance(&mut self) -> Option<(ItemKey, Haste)> {
         let key = self.oldest_put_off()?;
         let point = self.tasks[key].point.as_ref()?;
         if point.query().is_some() {

@@ -2,7 +2,7 @@
 
 use wakeline_core::loom::kit::*;
 
-use super::{AtomicBool, BUSY, Busy, CALLING, EXITING, FirstLaunch, Stage, on_exit};
+use super::{AtomicBool, BUSY, Busy, CALLING, EXITING, FirstLaunch, LaunchStage, on_exit};
 
 /// For models in which the process does not exit. Counting each driver call would multiply the orders.
 pub(crate) fn leave_out() {
@@ -35,8 +35,8 @@ fn no_thread_is_in_the_compiler_once_the_handler_has_returned() {
 fn a_first_launch_holds_the_exit_from_its_call_until_it_has_started() {
     struct Launch(AtomicBool);
     impl FirstLaunch for Launch {
-        fn stage(&self) -> Stage {
-            if self.0.load(Relaxed) { Stage::Started } else { Stage::Compiling }
+        fn stage(&self) -> LaunchStage {
+            if self.0.load(Relaxed) { LaunchStage::Started } else { LaunchStage::Compiling }
         }
     }
     large_model(|| {

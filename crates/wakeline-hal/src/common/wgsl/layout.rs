@@ -12,7 +12,7 @@ pub(crate) struct Limit<T = usize> {
 
 /// What a device allows a kernel.
 #[derive(Clone, Debug)]
-pub(crate) struct Limits {
+pub(crate) struct ShaderLimits {
     /// Threads in a block.
     pub threads: Limit,
     /// Threads along each side of a block.
@@ -68,7 +68,7 @@ pub(crate) struct Member {
 
 impl Layout {
     /// What launches are checked against. Fails if the kernel is past one of the limits.
-    pub fn kernel_info(&self, limits: &Limits) -> Result<KernelInfo> {
+    pub fn kernel_info(&self, limits: &ShaderLimits) -> Result<KernelInfo> {
         let Self { name, block, .. } = self;
         let threads = block.iter().fold(1, |all: usize, side| all.saturating_mul(*side));
         for (has, what, Limit { name: limit, most }) in [

@@ -18,7 +18,7 @@ mod tests;
 
 use std::fmt::Display;
 
-pub(crate) use layout::{Binding, Layout, Limit, Limits, Member};
+pub(crate) use layout::{Binding, Layout, Limit, Member, ShaderLimits};
 use naga::back::PipelineConstants;
 use naga::back::pipeline_constants::process_overrides;
 use naga::proc::{BoundsCheckPolicies, BoundsCheckPolicy};
@@ -57,7 +57,11 @@ pub(crate) fn validator(allowed: Capabilities) -> Validator {
 }
 
 /// Every compute entry point of `code`, for a device with these capabilities and limits.
-pub(crate) fn compile(code: &[u8], allowed: Capabilities, limits: &Limits) -> Result<Vec<Shader>> {
+pub(crate) fn compile(
+    code: &[u8],
+    allowed: Capabilities,
+    limits: &ShaderLimits,
+) -> Result<Vec<Shader>> {
     let text = String::from_utf8_lossy(code);
     let module = naga::front::wgsl::parse_str(&text)
         .map_err(|error| did_not_compile(error.emit_to_string_with_path(&text, PATH)))?;
@@ -68,7 +72,12 @@ pub(crate) fn compile(code: &[u8], allowed: Capabilities, limits: &Limits) -> Re
     kernels.map(|entry| single_out(&module, &analysis, &entry.name, limits)).collect()
 }
 
-fn single_out(all: &Module, analysis: &ModuleInfo, name: &str, limits: &Limits) -> Result<Shader> {
+fn single_out(
+    all: &Module,
+    analysis: &ModuleInfo,
+    name: &str,
+    limits: &ShaderLimits,
+) -> Result<Shader> {
     let entry = Some((ShaderStage::Compute, name));
     let (module, analysis) = process_overrides(all, analysis, entry, &PipelineConstants::default())
         .map_err(|error| {

@@ -2,10 +2,10 @@ use std::sync::Arc;
 
 use naga::valid::Capabilities;
 
-use super::{Binding, Layout, Limit, Limits, Shader, compile};
+use super::{Binding, Layout, Limit, Shader, ShaderLimits, compile};
 use crate::{Argument, Backing, ErrorKind, Memory, Number, Parameter, Region, Result, Type};
 
-const LIMITS: Limits = Limits {
+const LIMITS: ShaderLimits = ShaderLimits {
     threads: Limit { name: "maxThreads", most: 256 },
     block: Limit { name: "maxSides", most: [256, 256, 4] },
     blocks: Limit { name: "maxBlocks", most: [65_535; 3] },

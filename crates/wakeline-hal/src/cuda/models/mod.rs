@@ -7,19 +7,19 @@ use wakeline_core::loom::kit::*;
 use wakeline_core::{Bell, Port, Progress};
 
 use super::context::{Context, new_stream};
-use super::marks::{Mark, Marks};
+use super::marks::{CudaMarks, Mark};
 use super::sys::Api;
 use crate::Error;
 
 #[derive(Clone)]
-struct Stream(Arc<Marks>);
+struct Stream(Arc<CudaMarks>);
 
 impl Stream {
     /// One with a mark for each value up to `last`.
     fn new(api: Api, last: u64) -> (Self, &'static Gpu) {
         let context = Arc::new(driver::open(api));
         let raw = new_stream(&context.bind().unwrap(), 0).unwrap();
-        let stream = Self(Arc::new(Marks::new(context, raw, None, true)));
+        let stream = Self(Arc::new(CudaMarks::new(context, raw, None, true)));
         (1..=last).for_each(|value| stream.record(value));
         (stream, &GPU)
     }

@@ -8,28 +8,28 @@ use wakeline_core::loom::kit::*;
 use wakeline_core::{Bell, Port, Progress};
 
 use super::gpu::Gpu;
-use super::timeline::{Adopted, Timeline};
-use super::waiter::{Asked, Then, Waiter};
+use super::timeline::{Adopted, VkTimeline};
+use super::waiter::{Asked, Then, WaitThread};
 use crate::Error;
 
 /// A stream with one value to a batch.
 #[derive(Clone)]
-struct Stream {
-    timeline: Arc<Timeline>,
-    waiter: Arc<Waiter>,
+struct Batcher {
+    timeline: Arc<VkTimeline>,
+    waiter: Arc<WaitThread>,
     gpu: Arc<Gpu>,
 }
 
-impl Stream {
+impl Batcher {
     /// The first of a new device.
     fn new(sleeps_on_many: bool) -> Self {
         let gpu = driver::open(sleeps_on_many);
-        let waiter = Arc::new(Waiter::start(&gpu, vk::Queue::null()).unwrap());
-        Self { timeline: Timeline::new(&gpu).unwrap(), waiter, gpu }
+        let waiter = Arc::new(WaitThread::start(&gpu, vk::Queue::null()).unwrap());
+        Self { timeline: VkTimeline::new(&gpu).unwrap(), waiter, gpu }
     }
 
     fn sibling(&self) -> Self {
-        Self { timeline: Timeline::new(&self.gpu).unwrap(), ..self.clone() }
+        Self { timeline: VkTimeline::new(&self.gpu).unwrap(), ..self.clone() }
     }
 
     fn submit(&self, value: u64) {
@@ -42,7 +42,7 @@ impl Stream {
     }
 }
 
-impl Port for Stream {
+impl Port for Batcher {
     type Error = Error;
 
     fn query(&self) -> Progress<Error> {
@@ -57,9 +57,9 @@ impl Port for Stream {
     }
 }
 
-fn in_both_ways(body: fn(Stream)) {
+fn in_both_ways(body: fn(Batcher)) {
     for sleeps_on_many in [true, false] {
-        large_model(move || body(Stream::new(sleeps_on_many)));
+        large_model(move || body(Batcher::new(sleeps_on_many)));
     }
 }
 
@@ -136,7 +136,7 @@ fn a_semaphore_that_is_dropped_during_a_wait_is_released_after_it() {
         }
     }
     large_model(|| {
-        let (Stream { waiter, gpu, .. }, released) = (Stream::new(true), Arc::<Token>::default());
+        let (Batcher { waiter, gpu, .. }, released) = (Batcher::new(true), Arc::<Token>::default());
         let raw = DEVICE.create();
         let owner = Arc::new(Owner(raw, released.clone()));
         // SAFETY: the semaphore is this device's, and is destroyed only with its owner.

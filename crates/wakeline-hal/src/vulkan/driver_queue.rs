@@ -1,7 +1,7 @@
 //! One of the driver's queues, and how much it may be given.
 //!
 //! amdgpu blocks a submission once a queue has 32 unfinished ones, whichever streams they are of.
-//! So on a GPU a lane counts them, and a stream parks a batch for which there is no room.
+//! So on a GPU they are counted, and a stream parks a batch for which there is no room.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use ash::vk;
 
 use super::gpu::{Gpu, pointer};
 use super::handle::in_driver;
-use super::timeline::Point;
+use super::timeline::Signal;
 use crate::Result;
 use crate::contract::queue_lock;
 use crate::support::sync::Mutex;
@@ -18,17 +18,17 @@ use crate::support::sync::Mutex;
 /// Leaves some for other libraries, and for batches that cannot be parked.
 const MOST_UNFINISHED: usize = 24;
 
-pub(super) struct Lane {
+pub(super) struct DriverQueue {
     pub queue: vk::Queue,
     lock: Arc<Mutex<()>>,
     /// The batches that may be unfinished, oldest first. A driver on the CPU has no limit.
-    unfinished: Option<Mutex<VecDeque<Point>>>,
-    line: Ticket,
+    unfinished: Option<Mutex<VecDeque<Signal>>>,
+    line: Reservation,
 }
 
 /// Held by each stream that waits for room.
 #[derive(Clone, Default)]
-pub(super) struct Ticket(Arc<()>);
+pub(super) struct Reservation(Arc<()>);
 
 /// What right a batch has to room.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,14 +41,14 @@ pub(super) enum Claim {
     Forced,
 }
 
-impl Lane {
+impl DriverQueue {
     pub fn new(gpu: &Gpu, queue: vk::Queue) -> Arc<Self> {
         let unfinished = (!gpu.is_software()).then(Mutex::default);
-        let (lock, line) = (queue_lock(pointer(queue)), Ticket::default());
+        let (lock, line) = (queue_lock(pointer(queue)), Reservation::default());
         Arc::new(Self { queue, lock, unfinished, line })
     }
 
-    pub fn ticket(&self) -> Ticket {
+    pub fn ticket(&self) -> Reservation {
         self.line.clone()
     }
 
@@ -62,8 +62,8 @@ impl Lane {
     pub fn admit(
         &self,
         claim: Claim,
-        submit: impl FnOnce() -> Result<Point>,
-    ) -> Result<Option<Point>> {
+        submit: impl FnOnce() -> Result<Signal>,
+    ) -> Result<Option<Signal>> {
         let _turn = self.lock.lock();
         let Some(list) = &self.unfinished else { return submit().map(|_| None) };
         let oldest = || list.lock().front().cloned();
@@ -94,7 +94,7 @@ impl Lane {
 }
 
 /// Forgets the batches that are known to have finished, and counts the rest.
-fn prune(list: &mut VecDeque<Point>) -> usize {
+fn prune(list: &mut VecDeque<Signal>) -> usize {
     while list.front().is_some_and(|(timeline, number)| timeline.has_seen(*number)) {
         list.pop_front();
     }
