@@ -68,7 +68,7 @@ pub struct Commit {
 /// The binds of a launch, each as what it gives the kernel, and its threadgroup memory.
 pub type Launched = (Vec<(usize, Vec<u8>)>, Vec<(usize, usize)>);
 
-/// Its contents start [`SKEW`] bytes in, and so are aligned to no more than the allocator's 16.
+/// Its contents start `SKEW` bytes in, and so are aligned to no more than the allocator's 16.
 #[derive(Clone)]
 pub struct Buffer(Arc<Mutex<Vec<u8>>>);
 const SKEW: usize = 16;

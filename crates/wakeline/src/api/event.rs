@@ -109,8 +109,8 @@ impl Event {
         self
     }
 
-    /// Waits with `plan` in place of the device's. An event of a [`Timeline`] has no work to watch, and
-    /// parks under any plan.
+    /// Waits with `plan` in place of the device's. An event of a [`Timeline`](crate::Timeline) has no work to
+    /// watch, and parks under any plan.
     ///
     /// ```
     /// # let stream = wakeline::Device::open("cpu")?.stream()?;
