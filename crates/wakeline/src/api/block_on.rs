@@ -28,7 +28,8 @@ pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
 
 struct Parker {
     thread: Thread,
-    /// Ours alone: anything that the future calls may use up the thread's own park token.
+    /// Whether a wake has come. The thread's park token cannot tell, as anything that the future calls may
+    /// use that up.
     woken: AtomicBool,
 }
 
@@ -45,7 +46,8 @@ impl Wake for Parker {
 }
 
 thread_local! {
-    /// Taken while in use, so that a nested call makes its own.
+    /// The thread's parker, kept between calls. It is taken while in use, so that a nested call makes its
+    /// own.
     static SPARE: Cell<Option<Arc<Parker>>> = const { Cell::new(None) };
 }
 

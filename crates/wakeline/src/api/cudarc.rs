@@ -58,8 +58,9 @@ impl Device {
     /// As for [`Stream::from_cudarc`], or the stream is of another context.
     pub fn stream_from_cudarc(&self, stream: &Arc<CudaStream>) -> Result<Stream> {
         let raw = RawStream::cuda(stream.context().cu_ctx().cast(), stream.cu_stream().cast());
-        // SAFETY: cudarc keeps both handles valid while its stream lives. The queue knows this
-        // owner, and so gives a capture no completion word and reuses nothing that one has taken.
+        // SAFETY: cudarc keeps both handles valid while its stream lives. Safe code may begin a capture at
+        // any time. A `SafeOwner` tells the queue so, which then lets no capture take a write to the
+        // completion word, and reuses nothing that a capture has taken.
         unsafe { self.adopt_stream(raw, SafeOwner::new(stream.clone())) }
     }
 }

@@ -46,8 +46,8 @@ pub struct Event {
 pub(crate) enum Extra {
     None,
     Timed(Stamp),
-    /// It stands for several streams. Once its point has succeeded, it moves on to these, from this
-    /// index. It is so no more than a list, and giving it up leaves nothing queued.
+    /// The event stands for several points. Once its own point has succeeded, it moves on to these, from
+    /// this index. It is only a list, so dropping it leaves nothing queued.
     Then(Arc<[(Point, Hints)]>, usize),
 }
 

@@ -49,7 +49,8 @@ pub fn executor() -> Result<Executor> {
 /// Where the executor's thread sleeps. An interrupt sets the alarm to now.
 struct Bed {
     alarm: SystemAlarm,
-    /// Keeps an interrupt whose setting of the alarm the sleeper's own replaces.
+    /// Remembers an interrupt, in case the thread then sets the alarm for its own sleep and so overwrites
+    /// the interrupt's setting.
     interrupted: AtomicBool,
 }
 

@@ -7,7 +7,7 @@ use crate::reactor::Until;
 use crate::{Event, Result, Stream};
 
 impl Stream {
-    /// Fails if the stream is known to have.
+    /// Returns an error if the stream is known to have failed.
     pub(crate) fn check(&self) -> Result<()> {
         self.state().check()
     }
@@ -20,7 +20,7 @@ impl Stream {
         (outcome != Some(true)).then(|| self.record())
     }
 
-    /// The event of the memory that the work queued so far needs, but not of that work.
+    /// The event of the allocations that the work queued so far needs. It does not wait for that work.
     pub(crate) fn allocated(&self) -> Event {
         let all = self.0.get().map(|handle| handle.0.allocations.lock().clone());
         Event::all(all.into_iter().flatten().map(Event::at))

@@ -38,7 +38,7 @@ pub struct Watch<P>(Local<(Arc<Watched<P>>, Arc<Counter>)>);
 
 struct Watched<P> {
     port: P,
-    /// What the port read when the counter read 0.
+    /// The port's value that corresponds to 0 on the counter.
     zero: u64,
     bell: OnceLock<Bell>,
     /// The highest value asked for, and the totals of the work up to it.
@@ -64,7 +64,7 @@ fn as_ours(error: impl fmt::Display + Any) -> Error {
     ours.unwrap_or_else(|| Error::new(ErrorKind::Other, error))
 }
 
-/// A port's `value` as the counter's, where all that is behind `zero` is 0.
+/// Converts a port's `value` to the counter's. A value before `zero`, in wrapping order, becomes 0.
 fn from_zero(zero: u64, value: u64) -> u64 {
     value.wrapping_sub(zero).cast_signed().max(0).cast_unsigned()
 }

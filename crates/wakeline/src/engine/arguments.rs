@@ -15,16 +15,16 @@ pub(crate) struct Arguments<'a> {
     pub values: SmallVec<[Argument; 4]>,
     /// One for each buffer among the values.
     pub uses: SmallVec<[Use<'a>; 4]>,
-    /// Each with its place among the values, which has a scalar in its stead.
+    /// The graph-only arguments, each with its index in `values`, where a dummy scalar keeps its place.
     pub for_graph: Vec<(usize, ForGraph)>,
 }
 
 /// An argument that only has a meaning with a graph.
 #[derive(Clone, Copy)]
 pub(crate) enum ForGraph {
-    /// For its builder: a scalar that each replay gives.
+    /// Given to a graph's builder: the placeholder of a scalar that each replay gives.
     Param(Placeholder),
-    /// For a replay.
+    /// Given to a replay: the value of a grid placeholder.
     Grid(Grid),
 }
 

@@ -63,14 +63,16 @@ pub(crate) type Position = (u64, Tally);
 pub(crate) struct Released {
     /// It schedules the feeder, which has the turn.
     pub schedule: bool,
-    /// It tells those who wait for room how many operations have ever left.
+    /// If set, someone waits for room, and the thread tells them this count of the operations that have
+    /// ever left the backlog.
     pub left: Option<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Turn {
     Free,
-    /// `woken` keeps a wake that comes between a look at the first entry and `hold`.
+    /// `woken` remembers a wake that comes after the first entry was found blocked but before `hold`, so
+    /// that the wake is not lost.
     Taken {
         woken: bool,
     },
@@ -275,7 +277,7 @@ impl<T> Backlog<T> {
         changes
     }
 
-    /// Whether an operation of `bytes` would be admitted, as one of fewer than `most` entries.
+    /// Whether an operation of `bytes` would be admitted, and the backlog has fewer than `most` entries.
     pub fn has_room_below(&self, most: usize, bytes: usize) -> bool {
         let state = self.state.lock();
         state.entries.len() < most && state.fits(Limits { ops: 1, bytes }, self.limits)
@@ -295,8 +297,8 @@ impl<T> Backlog<T> {
         held
     }
 
-    /// For the thread with the turn: takes back the value of its refused operation. False if it
-    /// has to stay, as a gap.
+    /// For the thread with the turn: takes back the value of its refused operation. False if later entries
+    /// have been queued, so that the value has to stay as a gap.
     pub fn retract(&self) -> bool {
         let mut state = self.state.lock();
         let last = state.entries.is_empty();
@@ -319,8 +321,8 @@ impl<T> Backlog<T> {
         Err((state.load, state.left))
     }
 
-    /// The last value, and how many operations that stands for. Unlike the value of a `record`, it
-    /// may yet be taken back, and so never be reached.
+    /// The last value given out, and how many operations have been queued. Unlike a recorded value, this
+    /// one is withdrawn if the driver refuses its operation, and so may never be reached.
     pub fn count(&self) -> (u64, u64) {
         let state = self.state.lock();
         (state.last.0, state.last.0 - state.voided)

@@ -1,4 +1,5 @@
-//! Checks the arguments of a kernel whose buffers and scalars are each counted apart.
+//! Checks the arguments of a kernel that binds its buffers and takes its scalars as the members of one
+//! struct, as WGSL and SPIR-V kernels do. Buffers and scalars are each matched in their own order.
 
 use wakeline_hal::{Argument, Number, Parameter, Type};
 
@@ -36,7 +37,8 @@ pub(super) fn check(
     })
 }
 
-/// The parameter for a sole `Value` that stands for all the members.
+/// If the only scalar given is a struct as large as all the members together, returns one parameter to
+/// check it against in their place.
 fn as_one_struct(members: &[Parameter], args: &[Argument]) -> Option<Parameter> {
     let [Parameter::Member { whole, .. }, _, ..] = *members else { return None };
     let mut given = args.iter().filter_map(|arg| match arg {
@@ -58,7 +60,7 @@ fn buffer(param: &Parameter, span: &Span<'_>, writable: bool) -> Result<(), Stri
             Err("is written by the kernel, so it must be passed as &mut".into())
         }
         Parameter::Binding { empty: true, .. } if bytes == 0 => Ok(()),
-        // Bindings are whole words.
+        // A binding is rounded up to whole 4-byte words, so the kernel could write past this slice.
         Parameter::Binding { written: true, .. }
             if !bytes.is_multiple_of(4) && offset + bytes < allocation.bytes =>
         {

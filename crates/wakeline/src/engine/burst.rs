@@ -11,7 +11,8 @@ use wakeline_hal::support::role::Role;
 use super::StreamState;
 use super::op::Action;
 
-/// The most entries that a stream saves up. More would share a start no better.
+/// The most entries that a stream saves up. A longer list would save little more of the cost of starting
+/// the device.
 const MOST_SAVED: usize = 128;
 
 /// The streams that are saving up their work. [`end`](Self::end) must follow before any wait.

@@ -15,12 +15,12 @@ const SEED: usize = 16 << 10;
 
 /// Where a command goes once it has been validated.
 pub(crate) trait Sink {
-    /// What errors call it.
+    /// The word for this sink in error messages.
     const NAME: &'static str;
 
     fn device(&self) -> &DeviceRef;
 
-    /// Checks that it can use `span`, which is `what`.
+    /// Checks that this sink can use `span`. `what` names the span in an error.
     #[inline]
     fn check_buffer(&self, span: &Span<'_>, what: impl Display) -> Result<()> {
         if let Some(placeholder) = span.allocation.placeholder {
@@ -30,7 +30,7 @@ pub(crate) trait Sink {
         self.device().check_owns(&span.allocation.device, what, Self::NAME)
     }
 
-    /// Checks that it can use `placeholder`, which is `what`.
+    /// Checks that this sink can use `placeholder`. `what` names the placeholder in an error.
     fn check_placeholder(&self, _placeholder: Placeholder, what: impl Display) -> Result<()> {
         Err(Placeholder::misplaced(what))
     }
@@ -119,7 +119,7 @@ pub(crate) fn copy_2d(
     };
     let access = if to.bytes == width * rows { target.replaced() } else { Access::Update };
     let copy = if rows == 1 {
-        // The pitches of a single row are bounded by nothing.
+        // A single row's pitches are unchecked and may be huge, so the driver must not see them.
         Command::Copy { from, to }
     } else {
         Command::Copy2d { from, from_pitch, to, to_pitch, width, rows }

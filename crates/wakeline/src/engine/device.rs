@@ -64,7 +64,8 @@ pub(crate) struct DeviceState {
     pub runner: Option<ThreadPool>,
     /// Runs builds and host calls, each on a thread of its own, as any may take any time.
     pub workers: Arc<ThreadPool>,
-    /// Allocates. Apart from the releases, any number of which may be waiting for a long kernel.
+    /// Runs allocations that may block. They are kept apart from `chores`, whose threads may all be stuck
+    /// in frees that wait for a long kernel.
     pub allocators: Arc<ThreadPool>,
     /// Releases the driver's objects. Last, as the fields above leave their releases to it.
     pub chores: Arc<ThreadPool>,
@@ -168,7 +169,7 @@ impl DeviceState {
 
     /// Fails the device and all its streams, if `error` is fatal.
     pub fn note(&self, error: &Error) {
-        // Each stream's queries report it again.
+        // Every stream's queries report a lost device again, but the streams need failing only once.
         if error.kind() != ErrorKind::DeviceLost || self.failure_spread.get().is_some() {
             return;
         }

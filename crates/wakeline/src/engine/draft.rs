@@ -27,9 +27,9 @@ pub(crate) struct Draft {
     device: DeviceRef,
     template: Template,
     inputs: Vec<Input>,
-    /// By address, with what all the commands together do to each.
+    /// The real buffers that the commands name, by address, each with the commands' combined access.
     named: BTreeMap<usize, (Named, Access)>,
-    /// When the host memory of the fills' seeds is there.
+    /// The points at which workers will have staged the patterns of the fills that the driver cannot do.
     seeds: Vec<Point>,
     /// Why a placeholder could not be made. The calls that make them cannot fail themselves.
     mistake: Option<Error>,

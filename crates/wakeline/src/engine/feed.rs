@@ -20,7 +20,7 @@ const BATCH: usize = 256;
 const RECORD_EVERY: (u64, usize) = (256, 16 << 20);
 
 enum Fed {
-    /// With the work that has left the backlog.
+    /// The entry has been fed. Holds the amount of work that has left the backlog.
     Done(Limits),
     Blocked(Entry<Op>),
     /// A replay could go on, but has had its share of the feeder.
@@ -98,8 +98,8 @@ impl StreamState {
         self.released(self.backlog.release(done));
     }
 
-    /// Feeds the caller's own entry. If nothing can depend on it yet, it is `retractable`: a refusal
-    /// is then the caller's, and leaves the stream well.
+    /// Feeds the caller's own entry. If nothing can depend on it yet, it is `retractable`: a refusal by the
+    /// driver is then returned to the caller, and does not fail the stream.
     pub(super) fn feed_directly(
         self: &Arc<Self>,
         entry: Entry<Op>,
@@ -152,7 +152,8 @@ impl StreamState {
         self.counter.outcome(value, Until::Retired) == Some(false)
     }
 
-    /// Gives up on all that no record covers, after a call without which it may never show.
+    /// Marks the values after the last record as lost. It follows a failure to record or to make the queue,
+    /// after which the driver may never report them.
     fn lose_unrecorded(&self, error: &Error) {
         self.device.note(error);
         let recorded = self.flight.lock().recorded;

@@ -59,7 +59,8 @@ pub(super) enum Input {
 /// What all of a graph's commands together do to a slot.
 pub(super) struct SlotUse {
     pub access: Access,
-    /// Whether a kernel that writes whole words is given an end of it that is within a word.
+    /// Whether a kernel that writes whole 4-byte words gets a part of the slot that ends within a word, and
+    /// so may write past that end.
     pub overruns: bool,
 }
 
@@ -67,9 +68,9 @@ pub(crate) struct GraphState {
     id: u64,
     template: Arc<Template>,
     inputs: Vec<Input>,
-    /// In the order of their addresses.
+    /// The buffers that the graph names, in the order of their addresses, which is the order of locking.
     named: Vec<(Named, Access)>,
-    /// The streams that have a copy of it, which has to go when it does.
+    /// The streams that have a copy of this graph. Dropping the graph removes those copies.
     streams: Mutex<Vec<Weak<StreamState>>>,
     pub device: DeviceRef,
 }
@@ -133,7 +134,8 @@ impl GraphState {
         Ok(())
     }
 
-    /// Gives every buffer of a replay once, in the order of their addresses.
+    /// Checks a replay's arguments. Returns each buffer that the replay uses once, in the order of their
+    /// addresses.
     fn check_arguments<'a, 'b: 'a>(
         &'a self,
         stream: &Arc<StreamState>,
@@ -198,13 +200,14 @@ impl GraphState {
         if let Some(copy) = stream.replayed().copy_of(self.id) {
             return Ok(copy);
         }
-        // With no lock held, as it allocates the scratch. Of two that race, the first to be added stays.
+        // The copy is made with no lock held, as that allocates its scratch. If two threads race, the first
+        // copy to be added stays.
         let made = Arc::new(StreamCopy::new(&self.template, &self.device)?);
         let copy = stream.replayed().add(self.id, &made);
         let mut streams = self.streams.lock();
         if streams.len() == streams.capacity() {
             streams.retain(|stream| stream.strong_count() > 0);
-            // The next pruning is then as many streams away as it will look at.
+            // Leaves room for as many streams again, so that pruning costs a constant for each push.
             let left = streams.len();
             streams.reserve(left);
         }

@@ -13,7 +13,8 @@ use super::op::{Action, Need, Op};
 use super::{Limits, StreamState};
 use crate::reactor::{Completer, Owner, Point, Until, note_hold};
 
-/// The most staged bytes in the driver. Beyond it, and the queue's depth, work stays in the backlog.
+/// The most staged bytes that the driver may hold. Past this, or past the queue's depth, work stays in the
+/// backlog.
 const MOST_STAGED: usize = 256 << 20;
 
 impl StreamState {
@@ -50,7 +51,8 @@ impl StreamState {
                 Action::Call(_) if self.counter.retired() + 1 < value => {
                     Need::Outcome(self.counter.at(value - 1))
                 }
-                // Looked at again: a failure is published before the retirement just seen.
+                // Checks for a failure again: the work just seen to have retired may have failed since the
+                // check above, and a failure is published before its retirement.
                 Action::Call(_) if self.counter.failure().is_some() => return true,
                 Action::Call(_) => Need::Outcome(self.start_call(value, &mut op.action)),
             });
@@ -103,7 +105,8 @@ impl StreamState {
             };
             match point.status(until) {
                 Some(Ok(())) => return true,
-                // Another device only ever reads our memory, and nobody gets what a lost one has read.
+                // A lost device need not be waited for: it only ever reads our memory, and nobody gets what
+                // it has read.
                 Some(Err(_)) if until == Until::Retired && self.is_elsewhere(point) => return true,
                 Some(Err(error)) if until == Until::Retired => {
                     self.lose(value, &dependency(&error))
@@ -135,7 +138,8 @@ impl StreamState {
     /// Has the driver itself wake the backlog once it has passed `value`. The backlog's place among the
     /// counter's waiters may be behind slow wakers, and the device would run dry meanwhile.
     fn wake_for_room(&self, value: u64) {
-        // Only once, as a bell may ring before the counter can move.
+        // Asks once for each value: the bell may ring before the counter can move, and asking again would
+        // then loop.
         if std::mem::replace(&mut self.flight.lock().room_asked, value) == value {
             return;
         }

@@ -11,9 +11,11 @@ use wakeline_hal::support::threads;
 
 /// The most levels in a source.
 pub(super) const MOST: usize = 16_384;
-/// For what the measure cannot see, such as macros. Only the pages that are used take memory.
+/// The stack that every compiler gets, for nesting that the measure cannot see, such as macros. Only the
+/// pages that are used take memory.
 const BASE_STACK: usize = 64 << 20;
-/// Twice the most that was seen to be needed: for `else if` on lavapipe, with naga not optimised.
+/// The extra stack for each level. It is twice the worst known need, that of `else if` on lavapipe with
+/// naga not optimised.
 const STACK_FOR_A_LEVEL: usize = 128 << 10;
 
 /// Runs `compile` with enough stack for a source of this `depth`.
@@ -31,7 +33,8 @@ pub(super) fn with_stack<R: Send>(
     })
 }
 
-/// The text within one pair of brackets. Each field counts within the current part of that name.
+/// The counts for the text within one pair of brackets. A field's comment begins with what it is counted
+/// over: the current statement, expression, sum or term.
 #[derive(Clone, Copy, Default)]
 struct Level {
     /// Statement: its `if`s, loops and labels.
@@ -128,7 +131,7 @@ fn measure(mut text: &[u8], has_directives: bool) -> usize {
         }
         match token {
             b"(" | b"[" | b"{" => {
-                // As in `x[0][0]`, and a row of casts.
+                // A bracket right after another nests one deeper, as in `x[0][0]` or a row of casts.
                 level.factors += usize::from(matches!(previous, b")" | b"]"));
                 outer.push(std::mem::take(&mut level));
             }
@@ -152,7 +155,8 @@ fn close(level: &mut Level, outer: &mut Vec<Level>) {
 
 /// The length of the comment, directive, literal, word, operator or other byte that `text` begins with.
 fn token_length(text: &[u8], has_directives: bool) -> usize {
-    // Up to the first byte that ends it, which is given with the text before it.
+    // The token's length up to the first byte for which `ends` is true. `ends` also gets the text before
+    // that byte.
     let until = |ends: &dyn Fn(&[u8], u8) -> bool| {
         (1..text.len()).find(|at| ends(&text[..*at], text[*at])).unwrap_or(text.len())
     };

@@ -14,7 +14,8 @@ const SIZE_GRAIN: usize = 4096;
 /// Something that has to happen before an operation.
 #[derive(Clone)]
 pub(crate) enum Need {
-    /// An event that was asked for. Its failure is the operation's.
+    /// A point that must succeed first, such as an event given to `wait_for`. If it fails, so does the
+    /// operation.
     Outcome(Point),
     /// The write whose result the operation uses. Its failure is the operation's, and even a failed
     /// operation waits for it to retire, as the buffer's next user will wait only for this one.
@@ -51,7 +52,8 @@ impl Op {
 }
 
 impl Action {
-    /// The load of any action but a replay, which has one for each command.
+    /// The kind and size by which this action's duration is forecast. A replay does not use this, as it has
+    /// a load for each command.
     pub fn load(&self) -> Load {
         match self {
             Self::Driver(command) => load(command),

@@ -26,7 +26,8 @@ pub(crate) struct Bounds {
 pub(crate) struct Pool {
     place: Place,
     pub bounds: Bounds,
-    /// The other pool of an integrated device. What it keeps is memory that this one lacks.
+    /// On an integrated device, the other pool. Both draw on the same memory, so either may have to empty
+    /// the other.
     rival: OnceLock<Weak<Self>>,
     /// Before `backend` and `chores`, so that what it holds is released first.
     state: Mutex<State>,
@@ -228,7 +229,8 @@ impl Backing for Block {
 impl Drop for Block {
     fn drop(&mut self) {
         let Some(pool) = self.pool.upgrade() else {
-            // Another device was copying from it, and its own has gone, workers and all.
+            // The block has outlived its device and that device's workers, because another device was
+            // copying from it.
             return release_orphan(self.memory.take());
         };
         let memory = self

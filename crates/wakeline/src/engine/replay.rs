@@ -28,8 +28,8 @@ use super::stream::InFlight;
 use super::{DeviceRef, GraphForm, StreamState, nesting};
 use crate::reactor::{Completer, Owner, Point, Until};
 
-/// A copy keeps the native forms of this many pieces that end or begin at a mark. Marks move for a
-/// while, as `auto` looks for their best place.
+/// A copy keeps the native forms of this many *halves*: pieces that end or begin at a mark. There is a
+/// limit because marks move for a while, as `auto` looks for their best place.
 const MOST_HALVES: usize = 8;
 
 /// A graph's commands, with placeholders in their holes. Each list in it is in the commands' order.
@@ -69,7 +69,7 @@ pub(super) struct StreamCopy {
     template: Arc<Template>,
     /// Used only by the thread with the stream's turn.
     commands: Mutex<Vec<Command>>,
-    /// Each with the point from which it is there, if a worker allocates it.
+    /// The scratch blocks. One that a worker allocates comes with the point from which it is usable.
     scratch: Vec<(Arc<dyn Backing>, Option<Point>)>,
     /// Unset where no native form is used.
     forms: Option<Mutex<Forms>>,
@@ -79,7 +79,8 @@ pub(super) struct StreamCopy {
 
 #[derive(Default)]
 struct Forms {
-    /// By the start and the end of each piece that one has been asked for.
+    /// The native forms, by the start and the end of their piece. `None` is a piece for which the back end
+    /// made none, so that it is not asked again.
     of_piece: BTreeMap<(usize, usize), Option<NativeForm>>,
     /// The pieces among those that a mark has cut, oldest first.
     halves: VecDeque<(usize, usize)>,
@@ -122,7 +123,7 @@ pub(super) struct Replay {
     args: SmallVec<[Argument; 4]>,
     /// One for each of the template's grids. An empty one is `None`, and its launch is left out.
     grids: Vec<Option<Geometry>>,
-    /// The places of those launches, in order.
+    /// The indices of the launches that are left out, in order.
     left_out: Vec<usize>,
     /// The first command that has not been fed.
     next: usize,
@@ -292,7 +293,7 @@ impl Replay {
             let added = form.map(|form| {
                 copy.forms.iter().for_each(|it| it.lock().add(piece, is_half, form.clone()))
             });
-            // Before the replay goes on, whose end must find its memory released.
+            // Dropped before the replay can go on, so that whoever waits for it finds its memory released.
             drop((commands, copy));
             completer.complete(added);
         });
@@ -379,7 +380,7 @@ impl Replayed {
         self.copies.remove(&graph)
     }
 
-    /// Notes a replay, whose last value is the end of its `voided` ones.
+    /// Notes a replay of `graph`. `voided` is all its values but the last, which is `voided.end`.
     pub fn note(&mut self, graph: u64, voided: Range<u64>, retired: u64) {
         self.copies.entry(graph).and_modify(|(_, last)| *last = voided.end.max(*last));
         while self.voided.pop_front_if(|oldest| oldest.end <= retired).is_some() {}

@@ -25,14 +25,15 @@ impl Followed for StreamState {
             return news.then(|| self.publish(progress.reached.min(limit)))?;
         };
         self.fail(from, &error);
-        // Before the device fails, so that the work before the fault stays good.
+        // Published before `note` can fail the whole device, so that the work before the fault stays good.
         let unsettled = self.publish(progress.reached.min(limit));
         self.device.note(&error);
         unsettled
     }
 
     fn rehearse(&self) {
-        // The copy must not outlive the lock, in case the command then finishes.
+        // The clone is dropped under the lock, or it could keep the memory of a command that has been
+        // reported finished.
         self.flight.lock().commands.iter().take(1).for_each(|first| drop(first.held.clone()));
         self.publish(0);
     }
@@ -96,7 +97,8 @@ impl StreamState {
                     (reached, unsettled) = (by - 1, Some(point.clone()));
                     break;
                 }
-                // It stays listed until the failure is out, so no other thread can get past it.
+                // The wait stays listed until the failure is published, so that no other thread can advance
+                // the counter past it as a success.
                 Some(Err(error))
                     if inherits && self.counter.outcome(by, Until::Resolved).is_none() =>
                 {
@@ -108,8 +110,8 @@ impl StreamState {
             }
         }
         loop {
-            // Under the lock, or another thread could end a wait while we still held its memory.
-            // This only fills a pool or queues a chore: it runs no driver's or user's code.
+            // Dropped under the lock, or another thread could end a wait while we still held its memory.
+            // The drop only fills a pool or queues a chore: it runs no driver's or user's code.
             drop(flight.take_finished(reached));
             let more = flight.has_finished(reached);
             drop(flight);
@@ -122,7 +124,8 @@ impl StreamState {
         unsettled
     }
 
-    /// Keeps the stream until `value`, which is covered, has retired, and then releases its work.
+    /// Keeps the stream alive until `value` has retired, and then releases its work, even if nobody waits.
+    /// A record must already cover `value`.
     pub(super) fn sweep_after(self: &Arc<Self>, value: u64) {
         if self.swept.swap(value, Relaxed) != value {
             Arc::new(Sweep { stream: self.clone(), value }).wait();
@@ -190,7 +193,8 @@ impl Drop for StreamState {
             (self.queue.take(), std::mem::take(&mut self.flight.lock().commands));
         let origin = std::mem::replace(&mut self.origin, Origin::New(Priority::Normal));
         self.device.chores.spawn(move || {
-            // Waiters may have been left for a visit, and the reactor may end with this stream.
+            // Wakes any waiters that were left for the reactor's next visit, as the reactor may end with
+            // this stream.
             counter.advance(0);
             // Only a lost stream has work left. What the driver may still be using is leaked.
             let reached = queue

@@ -36,7 +36,8 @@ impl Sink for &Arc<StreamState> {
 }
 
 impl StreamState {
-    /// Memory whose contents the caller overwrites at once. The stream has passed [`check`](Self::check).
+    /// Allocates device memory, whose contents the caller must overwrite at once. The stream has passed
+    /// [`check`](Self::check).
     pub fn allocate(&self, bytes: usize) -> Result<Arc<Allocation>> {
         let taken = (bytes > 0).then(|| self.device.memory.take(bytes)).transpose();
         let (block, ready) = taken.inspect_err(|error| self.device.note(error))?.unzip();
@@ -49,7 +50,7 @@ impl StreamState {
         if bytes == 0 {
             return Ok(None);
         }
-        // Before the copy, which may be long.
+        // Checks for room first, so that a full backlog does not waste a long copy.
         self.room_for(Limits { ops: 1, bytes }).map_err(|(load, _)| self.full(load))?;
         let pool = &self.device.staging;
         let taken = data.map_or_else(|| pool.take(bytes), |data| pool.stage(data));

@@ -42,7 +42,8 @@ pub(crate) struct StreamState {
     pub id: u64,
     /// Whether it is the runtime's own, and so no part of the user's work.
     pub internal: bool,
-    /// The runtime's own streams take none, so a full device can still allocate and copy.
+    /// Its place under the device's stream limit. The runtime's own streams take none, so a device at the
+    /// limit can still allocate and copy.
     _permit: Option<Permit>,
     pub(super) origin: Origin,
     /// Its key in the device's list of streams.
@@ -60,7 +61,7 @@ pub(crate) struct StreamState {
     pub traffic: AtomicUsize,
     /// The allocations on workers that its work has needed, from the oldest not known to have succeeded.
     pub allocations: Mutex<VecDeque<Point>>,
-    /// The last value that a sweep was asked for.
+    /// The last value given to `sweep_after`, so that a repeated call adds no second waiter.
     pub(super) swept: AtomicU64,
     /// Unset until it replays a graph, as most streams never do.
     pub(super) graphs: OnceLock<Box<Mutex<Replayed>>>,
@@ -80,12 +81,12 @@ pub(super) struct Flight {
     /// Staged bytes in `commands`, and those among them since the last record.
     pub staged: usize,
     pub staged_unrecorded: usize,
-    /// Needs that were left to the driver, each with the value that has it. Settling one brings
-    /// the other stream up to date, which also releases what that stream holds.
+    /// Needs that the driver waits for natively, each with the value of the operation that has the need.
+    /// Learning the outcome of one queries the other stream, which also releases what that stream holds.
     pub native_waits: VecDeque<(u64, Need)>,
     /// Values to notify at, once they have been recorded.
     pub to_notify: BTreeSet<u64>,
-    /// The place in line of the entry that holds up the backlog, and what it waits for there.
+    /// While the backlog is held: its waiter on the counter that it needs, and what it waits for there.
     pub hold: Option<(Waiter, Until)>,
     /// The last value at which the driver was asked to say that it has room again.
     pub room_asked: u64,
@@ -141,7 +142,7 @@ impl StreamState {
         shared.check().map(|()| core)
     }
 
-    /// The stream behind `counter`, if it is one's and has not drained.
+    /// The stream that `counter` belongs to, if it is a stream's counter and that stream is still alive.
     pub(super) fn of(counter: &Counter) -> Option<Arc<Self>> {
         let source: Arc<dyn std::any::Any + Send + Sync> = counter.source()?;
         source.downcast().ok()
@@ -195,7 +196,7 @@ impl StreamState {
         if uses.clone().any(|(span, _)| span.allocation.is_in_a_graph()) {
             let mut uses = Vec::from_iter(uses.map(|(span, access)| (&**span.allocation, *access)));
             uses.sort_unstable_by_key(|(allocation, _)| std::ptr::from_ref(*allocation));
-            // A call's borrows allow a buffer twice only to be read.
+            // Dropping duplicates loses no write: a call's borrows allow a buffer twice only to be read.
             uses.dedup_by(|a, b| std::ptr::eq(a.0, b.0));
             return self.submit_at_once(op, &uses, cost).map(drop);
         }
@@ -364,7 +365,8 @@ impl StreamState {
     /// when the driver refuses a call.
     pub(super) fn cover(self: &Arc<Self>, value: u64) -> u64 {
         let ((last, _), route) = self.backlog.record(value, self.may_submit());
-        // Only an operation can be refused.
+        // There is no error to handle: `follow` returns only the refusal of an operation, and this is a
+        // record.
         _ = self.follow(route, false);
         value.min(last)
     }
@@ -396,17 +398,17 @@ impl StreamState {
         }
     }
 
-    /// For the device: the event of [`record_all`](Self::record_all).
+    /// For `Device::synchronize`: the event of [`record_all`](Self::record_all).
     pub fn outcome_of_work(self: &Arc<Self>, site: Signature) -> Recorded {
         let event = self.record_all(site);
         self.outlive_foreign(&event.0);
         event
     }
 
-    /// For the device: the point that retires last of all that has been queued, even if the stream
-    /// has failed.
+    /// For `Device::close`: the point that retires last of all that has been queued, even if the stream has
+    /// failed.
     pub fn end_of_work(self: &Arc<Self>, site: Signature) -> Point {
-        // A stream that refuses this has only our own work to show.
+        // If the stream refuses this, the point covers only our own work.
         _ = self.follow_foreign(site);
         let end = self.counter.at(self.cover(u64::MAX));
         self.outlive_foreign(&end);
@@ -466,7 +468,7 @@ impl StreamState {
         }
         self.counter.fail(value, error, until);
         self.room.fail(0, error, Until::Retired);
-        // A hold on something that the stream no longer needs may never end.
+        // Wakes the backlog, which may be held for something that it no longer needs and that never comes.
         if let Some(this) = self.me.upgrade() {
             std::task::Wake::wake(this);
         }

@@ -114,8 +114,8 @@ impl Allocation {
         Arc::new(Self { block, bytes, placeholder, graphs, uses, device: device.clone() })
     }
 
-    /// A graph comes to name a buffer only while it borrows it. So a call that finds this false cannot
-    /// overlap a replay, unless both only read.
+    /// Whether any graph names this buffer. A graph begins to name one only while it borrows it, so a call
+    /// that finds this false cannot overlap a replay, unless both only read.
     #[inline]
     pub(super) fn is_in_a_graph(&self) -> bool {
         self.graphs.load(Acquire) > 0
@@ -187,7 +187,7 @@ impl Uses {
         }
     }
 
-    /// Thousands of streams may read one buffer, so no read looks at all the others.
+    /// Notes a read. Thousands of streams may read one buffer, so this avoids scanning all their reads.
     fn note_read(&mut self, stream: &Arc<Counter>, value: u64) {
         let reads = &mut self.reads;
         let find = |reads: &[Point]| {
@@ -198,7 +198,7 @@ impl Uses {
             Err(at) if reads.len() < reads.capacity() => reads.insert(at, stream.at(value)),
             Err(_) => {
                 reads.retain(|read| read.outcome(Until::Retired) != Some(true));
-                // The next pruning is then as many reads away as it will look at.
+                // Leaves room for as many reads again, so that pruning costs a constant for each read.
                 reads.reserve(reads.len());
                 let (Ok(at) | Err(at)) = find(reads);
                 reads.insert(at, stream.at(value));

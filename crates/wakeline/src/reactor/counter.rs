@@ -47,17 +47,19 @@ pub(crate) trait Followed: Any + Send + Sync {
     }
 }
 
-/// What a counter that follows a device has, and one that the host signals has not.
+/// Ties a counter to the queue that it follows, its *source*. A counter that the host signals has no link.
 pub(crate) struct Link {
     /// Weak, so that an old event keeps no thread. A source stays while it has work.
     pub source: Weak<dyn Followed>,
-    /// A source that nothing else keeps, as we do not know when its work ends.
+    /// Keeps alive a source that nothing else does: a watched port, of which we do not know when its work
+    /// ends.
     pub kept: Option<Arc<dyn Followed>>,
     pub pacer: Arc<Pacer>,
     /// Only a stream has marks.
     pub marker: Option<Marker>,
     pub(super) timers: Arc<Timers>,
-    /// Where an executor fires the predicted sleeps itself.
+    /// The timers for predicted sleeps, if the user's executor fires those in place of the reactor's
+    /// thread.
     pub(super) sleeps: Option<Arc<Timers>>,
     pub(super) anchor: Mutex<Anchor>,
     pub(super) visits: Visits,
@@ -82,7 +84,7 @@ impl Drop for Link {
     }
 }
 
-/// What moves a counter, so that a wait that must deadlock can be told.
+/// What advances a counter. The search for deadlocks uses it to tell what a wait depends on.
 pub(crate) enum Owner {
     Other,
     Stream {
@@ -219,7 +221,7 @@ impl Counter {
         Some(Waiter { counter: self.clone(), key })
     }
 
-    /// Like [`wait`](Self::wait), for a waiter that never leaves.
+    /// Like [`wait`](Self::wait), but returns no guard: the waiter stays in the table until it is woken.
     pub fn enter(self: &Arc<Self>, value: u64, until: Until, waker: Waker) -> Option<Key> {
         let (key, arm) = self.waiters.enter(value, until, waker).ok()?;
         if let Some(link) = &self.link {

@@ -1,10 +1,10 @@
 //! Finds the waits that can never end, as they need the closure that makes them to return.
 //!
-//! The closures are those of `Stream::call` and `Device::run`. A search goes from the awaited point
-//! along two kinds of edge: from a held stream to the point that it is held for, and from work
-//! behind a closure to the points that the closure is blocked on. An edge may appear after the wait
-//! has begun. Whoever adds one searches from it, and wakes the waits in the closures that it comes
-//! to, which then look again. A stream that no search has come to need not.
+//! The closures are those of `Stream::call` and `Device::run`. A search goes from the awaited point along
+//! two kinds of edge: from a held stream to the point that it is held for, and from work behind a closure
+//! to the points that the closure is blocked on. An edge may appear after the wait has begun. Whoever adds
+//! one searches from it, and wakes the waits in the closures that it comes to, which then look again. A
+//! stream that no search has reached skips this, as no such wait depends on it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -28,7 +28,7 @@ struct Pending {
     edges: Vec<Point>,
 }
 
-/// For all devices, as a cycle may cross them.
+/// The waits that are inside closures. One table serves all devices, as a cycle may cross them.
 static PENDING: Mutex<BTreeMap<Key, Arc<Pending>>> = Mutex::new(BTreeMap::new());
 
 fn pending() -> MutexGuard<'static, BTreeMap<Key, Arc<Pending>>> {
@@ -112,8 +112,8 @@ impl Drop for InClosure {
 
 /// Says that the stream with this `counter` has just been held for `point`.
 pub(crate) fn note_hold(counter: &Counter, point: &Point, until: Until) {
-    // A search sets this before it looks at the hold, and the hold was set before this look, both under
-    // the stream's lock. So one of the two sees the other.
+    // A search sets `searched` before it reads the hold, and the hold was set before this read of
+    // `searched`. The hold is under the stream's lock, so one of the two threads sees the other's write.
     if counter.searched.load(Relaxed) {
         contain(|| {
             wake(search(vec![(point.clone(), until)], Stall::Nothing).into_iter().flatten())
@@ -136,7 +136,8 @@ fn search(mut open: Vec<(Point, Until)>, ours: Stall) -> Option<Vec<Waker>> {
         }
         let ids = match point.counter.owner {
             Owner::Other => continue,
-            // There is room once the stream has moved on, so it stands for any later work.
+            // A backlog gets room once its stream moves on, so a wait for room is treated as a wait for all
+            // of that stream's work.
             Owner::Backlog(ref stream) => {
                 open.extend(stream.upgrade().map(|it| (it.at(u64::MAX), Until::Resolved)));
                 continue;
@@ -150,7 +151,7 @@ fn search(mut open: Vec<(Point, Until)>, ours: Stall) -> Option<Vec<Waker>> {
         for id in ids {
             waits.extend(pending().range((id, 0)..=(id, u64::MAX)).map(|(_, wait)| wait.clone()));
         }
-        // Looked at again, or these could be the waits of a closure that came after it.
+        // If the point has been reached meanwhile, these could be the waits of a later closure.
         if point.outcome(until).is_some() {
             continue;
         }

@@ -19,7 +19,7 @@ pub(crate) enum Haste {
     PutOff,
     /// The same with no query, for work that has only just been queued.
     Fresh,
-    /// Nobody is in a hurry for it, so `auto` parks at once.
+    /// Nobody is in a hurry for the result, so the `auto` plan parks at once and does not spin.
     Park,
     /// As the plan says.
     Plan,
@@ -28,14 +28,14 @@ pub(crate) enum Haste {
 /// A waker that carries a [`Haste`] to the waits that are polled with it.
 pub(crate) struct HastyWaker(Waker);
 
-/// What such a waker points to.
+/// What a `HastyWaker` points to: the pipeline's instructions to the waits that it polls.
 pub(super) struct Orders {
     /// The haste of the poll under way, and the first point that it has put off.
     poll: Mutex<(Haste, Option<Point>)>,
     inner: Waker,
 }
 
-/// A wait knows such a waker by this table's address.
+/// A wait recognises a `HastyWaker` by this table's address.
 // SAFETY: in each, the data is a pointer from `Arc::<Orders>::into_raw`, whose count the waker holds.
 static TABLE: RawWakerVTable = unsafe {
     RawWakerVTable::new(
@@ -50,7 +50,7 @@ static TABLE: RawWakerVTable = unsafe {
 };
 
 impl HastyWaker {
-    /// One that wakes `inner`.
+    /// Makes a waker that passes its wakes on to `inner`.
     pub fn new(inner: Waker) -> Self {
         let orders = Arc::new(Orders { poll: Mutex::new((Haste::Plan, None)), inner });
         // SAFETY: the data is what the table expects, and may be shared between threads.

@@ -13,7 +13,7 @@ use wakeline_hal::support::sync::Mutex;
 /// The values of a stream's latest marks, when an event was recorded.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Placed {
-    /// The far one and the near one.
+    /// The two marks that `auto` placed: the one far from the end of the step, and the one near it.
     auto: [u64; 2],
     given: u64,
 }
@@ -36,7 +36,7 @@ pub(crate) struct Marker {
     period: AtomicU64,
     placed: [AtomicU64; 2],
     given: AtomicU64,
-    /// Newest first.
+    /// The latest steps that were waited for, newest first.
     steps: Mutex<[PastStep; 8]>,
 }
 
@@ -88,8 +88,9 @@ impl Marker {
         }
     }
 
-    /// Guesses the step after `work`, which ends at the value `end` and `wanted` these marks: it is
-    /// the one that followed such work the last time, or else the same again.
+    /// Schedules the marks of the step after `work`, which ends at the value `end` and `wanted` these
+    /// marks. The next step is guessed to be the one that followed such work the last time, or else the
+    /// same again.
     pub(super) fn foresee(&self, work: &Work, end: u64, wanted: [u64; 2]) {
         if self.anywhere {
             return;

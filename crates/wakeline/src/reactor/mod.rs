@@ -1,8 +1,9 @@
 //! Wakes those who wait on counters.
 //!
-//! A [`Counter`] joins a table of waiters to the [`Followed`] that it follows. The device's reactor
-//! thread fires its timers: the predicted sleeps, and the visits that arm notifications, share
-//! wakes and catch silent faults.
+//! A [`Counter`] joins a table of waiters to the queue that it follows, a [`Followed`], which is called its
+//! *source*. The device's reactor thread fires its timers: the predicted sleeps, and the *visits*. A visit
+//! queries a counter's source, wakes its waiters and arms the next notification. It also catches faults
+//! that signal nothing.
 
 mod alarm;
 mod completer;

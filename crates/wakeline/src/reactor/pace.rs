@@ -72,7 +72,8 @@ impl Stats {
 /// A wait that has ended.
 pub(super) struct Ended {
     pub report: Report,
-    /// The wait itself, if its work succeeded.
+    /// The wait's state, for the estimator to learn from. It is `None` if the work failed or the wait made
+    /// no plan.
     pub lesson: Option<Box<Planned>>,
     pub finish: Finish,
 }
@@ -101,7 +102,8 @@ impl Pacer {
 
     pub(super) fn begin(&self, plan: &WaitPlan, work: Work, now: Time) -> Wait {
         let mut books = self.state.lock();
-        // Here and not in `book`, which any thread may call: only a waiter's own queueing counts.
+        // Checked here and not in `book`, which any thread may call: what matters is whether the waiting
+        // thread itself has had to queue for a core.
         if std::mem::take(&mut books.held_up) {
             drop(books);
             let crowded = is_short_of_a_core(now);
@@ -143,7 +145,7 @@ pub(super) struct Anchor {
     /// The last wait found its work already done when its sleep ended.
     pub overslept: bool,
     pub unbooked: Option<Ended>,
-    /// The box of a wait that has been booked, for the next to use.
+    /// The box of a wait that has been learnt from, which the next wait reuses to save an allocation.
     pub spare: Option<Box<Planned>>,
 }
 
@@ -160,7 +162,7 @@ impl Anchor {
         self.rung.iter().rfind(|(value, _)| values.contains(value)).map(|(_, time)| *time)
     }
 
-    /// The work up to the value that has these totals.
+    /// Describes the work between the anchor and the value whose running totals are `total`.
     pub fn work(&self, total: &Tally, key: u64) -> Work {
         let mut work = Work::between(&self.total, total, key, self.time);
         work.timed = self.timed;
@@ -183,7 +185,8 @@ impl Link {
         (anchor.value, anchor.total, anchor.time, anchor.timed) = (value, total, now, true);
     }
 
-    /// Brings the pacer up to date with this counter's waits.
+    /// *Books* this counter's last wait, if that is still to do: adds it to the statistics, and lets the
+    /// estimator learn from it.
     pub fn book(&self) {
         let unbooked = self.anchor.lock().unbooked.take();
         unbooked.into_iter().for_each(|ended| self.book_ended(ended));

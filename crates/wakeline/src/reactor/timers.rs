@@ -50,7 +50,8 @@ impl Timers {
         self.state.lock().closed
     }
 
-    /// The caller sets the alarm itself, so that a new timer does not cost a wake of the thread.
+    /// Makes sure that the timers are looked at by `time`. The calling thread sets the alarm itself, so
+    /// that a new timer does not cost a wake of the thread that fires them.
     fn look_by(&self, state: &mut State, time: Time) {
         if state.looks_by.is_none_or(|by| time < by) {
             state.looks_by = Some(time);
@@ -67,7 +68,8 @@ impl Timers {
         key
     }
 
-    /// The alarm is left set: one needless wake costs less than a system call on the way out.
+    /// Cancels a timer. The alarm is left set: one needless wake costs less than a system call at the end
+    /// of a wait.
     pub fn remove(&self, key: TimerKey) {
         let timer = self.state.lock().timers.remove(&key);
         contain(|| drop(timer));

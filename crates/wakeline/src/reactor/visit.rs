@@ -1,5 +1,5 @@
-//! Keeps a counter's waiters attended: by a notification where one can be armed, and otherwise by
-//! a visit from the reactor's thread. None of it depends on a future being polled again.
+//! Makes sure that a counter's waiters get woken: by a notification where one can be armed, and otherwise
+//! by a *visit*, a query from the reactor's thread. None of it depends on a future being polled again.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
@@ -46,7 +46,8 @@ impl Counter {
     pub fn bell(self: &Arc<Self>) -> Bell {
         let (counter, listening) = (Arc::downgrade(self), self.waiters.listening.clone());
         Bell::new(move |value| {
-            // A spinner is about to need the counter's cache lines and locks.
+            // Nobody relies on this notification, so it leaves the counter's cache lines and locks alone: a
+            // spinning waiter is about to need them.
             if listening.load(Relaxed) == 0 {
                 return;
             }
@@ -85,7 +86,8 @@ impl Counter {
                 link.visits.state.lock().polling_since = now();
                 self.poll_for(value);
             }
-            // The oldest waiter may be dozing, with no poll arranged.
+            // The oldest waiter may be asleep on a timer of its own (`doze`), with no poll arranged that
+            // would serve this one.
             None if link.visits.polled.load(Relaxed) => {
                 self.schedule(link, now() + Backoff::SHORTEST, false)
             }
@@ -124,7 +126,8 @@ impl Counter {
         }
     }
 
-    /// Runs on the reactor's thread.
+    /// Queries the source, wakes the waiters that are done, and arranges a notification or another visit
+    /// for the rest. Runs on the reactor's thread.
     pub(super) fn visit(counter: &Weak<Self>, key: TimerKey) {
         let Some(this) = counter.upgrade() else { return };
         let Some(link) = &this.link else { return };

@@ -1,6 +1,6 @@
 //! A counter's state, and the table of those who wait on it.
 //!
-//! The state is three marks, written under the table's lock and read without it:
+//! The state is three values, written under the table's lock and read without it:
 //! - `retired` only rises. The device has finished with all work up to it, well or badly.
 //! - `succeeds_through` is the last value that has not failed. It only falls, and never below
 //!   where `retired` stands at the time, so an `Ok` is for good.
@@ -42,17 +42,19 @@ pub(crate) struct Waiters<E> {
     retired: AtomicU64,
     succeeds_through: AtomicU64,
     known_through: AtomicU64,
-    /// How many waited when the last one entered. It is 0 while nobody relies on a notification, so
-    /// that one can be ignored without touching the rest.
+    /// How many waiters there were when the last one entered. It is 0 while nobody relies on a
+    /// notification, so that a bell can return without touching the table.
     pub listening: Arc<AtomicU64>,
     table: Mutex<Table<E>>,
 }
 
 struct Table<E> {
-    /// Newest first: a node is searched from its start, and most waiters enter as the newest.
+    /// The waiters, newest first: a B-tree searches each node from its start, and most waiters enter as the
+    /// newest.
     wakers: BTreeMap<Reverse<Key>, Waker>,
     entered: u64,
-    /// In the order in which they came. A value keeps the first that covered it.
+    /// Each failure with the first value that it fails, oldest first. A value's error is that of the
+    /// earliest failure that covers it.
     faults: Vec<(u64, E)>,
     /// Why retirement was first given up on, which may be long after the work had failed.
     loss: Option<E>,
@@ -163,7 +165,7 @@ impl<E: Clone> Waiters<E> {
         Ok((key, wanted && table.arm(value)))
     }
 
-    /// Removes a waiter. Its notification stays armed, and attends to those behind it.
+    /// Removes a waiter. Its notification stays armed, as later waiters may rely on it.
     pub fn leave(&self, key: Key) -> Option<Waker> {
         self.table.lock().wakers.remove(&Reverse(key))
     }

@@ -1,4 +1,4 @@
-//! Drives the core's wait machine from a future's polls.
+//! Drives `wakeline-core`'s wait machine from a future's polls.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -32,7 +32,7 @@ pub(crate) struct Hints {
     pub marks: Placed,
     pub key: u64,
     pub rows: u64,
-    /// In place of the device's.
+    /// The plan to wait with in place of the device's, if any.
     pub plan: Option<Arc<WaitPlan>>,
 }
 
@@ -65,8 +65,8 @@ enum Stage {
 /// A wait that follows a plan. A counter uses the box of its last one again, so a wait allocates nothing.
 pub(super) struct Planned {
     pub machine: Wait,
-    /// A second place in the table, at the next mark. The first stays, as a failure of later work
-    /// would not wake this one.
+    /// A second waiter on the counter, at the next mark. The waiter at the awaited point stays too, as a
+    /// failure of work after the mark would not wake this one.
     at_mark: Option<Waiter>,
     sleep: Option<Sleep>,
 }
@@ -85,7 +85,7 @@ impl Drop for Sleep {
 impl Waiting {
     /// Is ready once `point` has resolved.
     pub fn poll(&mut self, point: &Point, hints: &Hints, waker: &Waker) -> Poll<Report> {
-        // Left before any query, which would otherwise wake this very task.
+        // Leaves the table of waiters before any query, which would otherwise wake this very task.
         self.leave();
         // The host's own counters have nothing to predict or watch, so they always park.
         let Some(link) = &point.counter.link else {
@@ -97,7 +97,8 @@ impl Waiting {
         if let Stage::New = self.stage {
             let orders = Orders::of(waker);
             let haste = orders.map_or(Haste::Plan, Orders::haste);
-            // A timeout around this wait takes `Pending` to mean that the work is unfinished.
+            // Queries even in haste, as a timeout around this wait takes `Pending` to mean that the work is
+            // unfinished.
             if matches!(haste, Haste::PutOff | Haste::Park) {
                 point.query();
             }
@@ -189,8 +190,9 @@ impl Waiting {
                     return Poll::Pending;
                 }
                 (Step::Sleep(until), _) => {
-                    // Polling all through a sleep would cost more than the sleep saves. It is done only
-                    // after an oversleep, to learn when the work really ends.
+                    // Where the source cannot notify, the sleep relies on its timer alone, as polling all
+                    // through it would cost more than it saves. Only after an oversleep is the source
+                    // polled, to learn when the work really ends.
                     let alone = link.visits.polled.load(Relaxed) && !link.anchor.lock().overslept;
                     // An executor may stop, so it gets no timer that a wait depends on.
                     let local = link.sleeps.as_ref().filter(|timers| !alone && !timers.is_closed());
@@ -211,7 +213,7 @@ impl Waiting {
             if let Some(behind) = machine.next_mark() {
                 *at_mark = point.counter.wait(point.value - behind, Resolved, waker.clone());
                 if at_mark.is_none() {
-                    // It has been passed meanwhile.
+                    // The mark has been passed meanwhile, so the task must be polled again.
                     waker.wake_by_ref();
                 }
             }
@@ -234,8 +236,9 @@ impl Waiting {
         report
     }
 
-    /// The waiter is in a hurry, so its wait is left in `anchor` to be booked during the next one's
-    /// work. Gives the wait that was still there, if any.
+    /// Ends the wait and makes its report. Learning from it would delay the task, so it is left in `anchor`
+    /// to be booked during the next wait's work. Also returns the earlier wait that was still there, if
+    /// any.
     #[inline(never)]
     fn close(
         &mut self,
@@ -348,7 +351,8 @@ fn may_have_reached(source: &dyn Followed, value: u64) -> bool {
 fn spin(machine: &mut Wait, point: &Point, source: &dyn Followed, until: Time) -> Option<Time> {
     loop {
         let time = now();
-        // `auto` follows each step forward. It sees its marks so, and leaves little to release at the end.
+        // `auto` queries whenever the counter may have moved. That way it sees its marks pass, and leaves
+        // little memory to release at the end.
         let next = if machine.is_auto() { point.counter.retired() + 1 } else { point.value };
         if may_have_reached(source, next) {
             point.counter.refresh_from(source);
