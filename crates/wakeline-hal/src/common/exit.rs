@@ -24,9 +24,10 @@ use crate::{Error, ErrorKind, Result};
 
 /// The longest that an exit waits for the compiler.
 const COMPILING: Duration = Duration::from_secs(30);
-/// The longest that it waits for a call or a first launch behind other work, which may never end.
+/// The longest that an exit waits for a call or a first launch that is behind other work, which may never
+/// end.
 const QUEUED: Duration = Duration::from_secs(2);
-/// The C library never forgets a handler.
+/// The most times that our handler is registered, as the C library never frees a registration.
 const MOST_HANDLERS: usize = 1024;
 
 static EXITING: AtomicBool = AtomicBool::new(false);
@@ -72,7 +73,8 @@ impl Busy {
         Self(calls)
     }
 
-    /// For calls that may be waiting for the device. It is too late if [`has_begun`] afterwards.
+    /// Holds up the exit for a short time only, for a call that may be waiting for the device. The caller
+    /// must check [`has_begun`] afterwards, and make no call if it is true.
     #[inline]
     pub fn briefly() -> Self {
         Self::count(&CALLING)
@@ -123,7 +125,7 @@ pub(crate) fn has_begun() -> bool {
 
 /// Puts our handler ahead of the destructors that the driver has registered so far.
 pub(crate) fn watch() {
-    // A model calls the handler itself. At the real exit, loom's atomics could not be used.
+    // A loom model calls the handler itself. At the real exit, loom's atomics could not be used.
     if cfg!(loom) {
         return;
     }
@@ -134,8 +136,9 @@ pub(crate) fn watch() {
     watch_main_thread();
 }
 
-/// Has an exit on the main thread leave the driver before any handler runs. Another C library may
-/// destroy that thread's thread-locals when the process goes on, or not at all.
+/// Makes an exit on the main thread wait for our driver calls before any exit handler runs. It is for glibc
+/// only: another C library may destroy that thread's thread-locals while the process goes on, or not at
+/// all.
 fn watch_main_thread() {
     #[cfg(all(target_os = "linux", target_env = "gnu", not(loom)))]
     {

@@ -45,7 +45,7 @@ impl Code {
 }
 
 impl fmt::Debug for Code {
-    /// By the name that users know it under.
+    /// Prints as `Source`, which is the name that users know this by.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let cpu = (!self.closures.is_empty()).then_some(format_args!("Cpu"));
         f.write_str("Source ")?;

@@ -26,7 +26,7 @@ impl Stamp {
         _ = self.0.reached.set(time);
     }
 
-    /// That time, once the queue has got there.
+    /// The device's time on reaching the record, once the queue has got there.
     pub fn get(&self) -> Option<Duration> {
         self.0.reached.get().copied()
     }
@@ -73,7 +73,8 @@ pub enum Command {
     /// Copies from the host to the start of `to`, and then repeats that by its
     /// [doublings](Region::doublings).
     Repeat { from: Region, to: Region },
-    /// Runs a kernel. One allocation costs less than moving it whole at each step to the driver.
+    /// Runs a kernel. It is boxed, as one allocation costs less than moving the whole launch at each step
+    /// on the way to the driver.
     Launch(Box<Launch>),
     /// Notes the time.
     Stamp(Stamp),

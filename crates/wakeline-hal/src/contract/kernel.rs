@@ -99,8 +99,8 @@ pub enum Parameter {
 /// What kind of number a scalar is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Number {
-    /// Signed or not: a bare literal is an `i32`.
+    /// An integer, signed or not. The two are not told apart, as a bare literal in Rust is an `i32`.
     Integer,
-    /// Of any width.
+    /// A float of any width.
     Float,
 }

@@ -106,7 +106,7 @@ pub trait Keeper: Send + Sync {
 pub trait Kept: Any + Send + Sync {}
 
 impl dyn Kept {
-    /// It, as the back end that made it knows it.
+    /// Downcasts to the type of the back end that made it.
     pub fn native<K: Any>(&self) -> &K {
         (self as &dyn Any).downcast_ref().expect("a stream takes only its own device's lists")
     }

@@ -86,10 +86,12 @@ pub trait Backend: Any + Send + Sync {
     /// Compiles the form of `source` that this device speaks. May block.
     fn build(&self, source: &Code) -> Result<Vec<(KernelInfo, Box<dyn NativeKernel>)>>;
 
-    /// Whether it takes this [`Command::Fill`]. If not, it is given a [`Command::Repeat`].
+    /// Whether the back end takes a [`Command::Fill`] with `pattern`. If not, it is given a
+    /// [`Command::Repeat`].
     fn fills(&self, pattern: &[u8]) -> bool;
 
-    /// What makes its own forms of graphs, if they are cheaper than their commands.
+    /// The maker of this back end's native forms of graphs, if it has a form that is cheaper to queue than
+    /// the commands.
     fn keeper(&self) -> Option<&dyn Keeper> {
         None
     }

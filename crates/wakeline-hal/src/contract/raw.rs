@@ -56,8 +56,7 @@ pub enum RawDevice {
 
 /// A stream as its driver knows it.
 ///
-/// `Stream::enqueue` lends one, and `Stream::adopt`
-/// takes one that a constructor here has made.
+/// `Stream::enqueue` lends one, and `Stream::adopt` takes one that a constructor here has made.
 ///
 /// ```
 /// # use wakeline_hal as wakeline;
@@ -102,9 +101,9 @@ pub enum RawStream {
     Metal {
         /// An `id<MTLCommandQueue>`.
         queue: *mut c_void,
-        /// In `enqueue`, an `id<MTLCommandBuffer>` of that queue, whose
-        /// failure is the stream's. The closure may encode into it. It must end its encoders, and
-        /// neither enqueue nor commit the buffer. Command buffers that it commits itself run first.
+        /// In `enqueue`, an `id<MTLCommandBuffer>` of that queue, whose failure is the stream's. The
+        /// closure may encode into it. It must end its encoders, and neither enqueue nor commit the buffer.
+        /// Command buffers that it commits itself run first.
         command_buffer: *mut c_void,
         /// The most unfinished command buffers that the stream holds of the queue.
         limit: usize,
@@ -213,8 +212,7 @@ unsafe impl Send for RawBuffer {}
 // SAFETY: as above.
 unsafe impl Sync for RawBuffer {}
 
-/// What the closure of `Stream::enqueue` works with. That call has an
-/// example.
+/// What the closure of `Stream::enqueue` works with. That call has an example.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Raw {

@@ -115,7 +115,8 @@ impl VulkanHandles {
     pub fn with_queue<R>(&self, work: impl FnOnce() -> R) -> R {
         let lock = queue_lock(self.queue);
         let _turn = lock.lock();
-        // Whatever it queues or drops goes to the backlog, and so needs no lock here.
+        // In this role, whatever `work` queues or drops goes to the backlog, and so cannot deadlock on the
+        // lock that we hold.
         Role::Callback.during(work)
     }
 }

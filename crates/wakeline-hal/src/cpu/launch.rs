@@ -81,8 +81,8 @@ impl CpuLaunch {
 }
 
 impl Sharing {
-    /// It waits only for blocks that were claimed, so a helper that starts late holds up nothing,
-    /// and touches no argument.
+    /// Runs the blocks on this thread and on helpers. It waits only for blocks that were claimed, so a
+    /// helper that starts late holds up nothing, and touches no argument.
     fn run(self: &Arc<Self>, cores: &Arc<Cores>) -> Result<()> {
         let piece = self.total.div_ceil(cores.count * PIECES_PER_CORE);
         let room = |helpers| (helpers < cores.count * HELPERS_PER_CORE).then_some(helpers + 1);

@@ -32,7 +32,8 @@ pub(super) struct CpuQueue(Arc<Shared>);
 
 struct Shared {
     reached: Line,
-    /// Set before `reached` passes it. Work after it is skipped.
+    /// The first value that failed, and why. It is set before `reached` passes that value, and later work
+    /// is skipped.
     fault: OnceLock<(u64, Error)>,
     state: Mutex<State>,
     /// A hint that `work` is not empty, for the lingering thread to watch.
@@ -88,13 +89,15 @@ impl Shared {
 
     fn drain(self: Arc<Self>) {
         while let Some((value, mut work)) = self.next() {
-            // Even after a fault: those who wait for this stream rely on what it waited for.
+            // A wait is honoured even after a fault: those who wait for this stream rely on what it waited
+            // for.
             if let CpuWork::Wait(other, awaited) = &work
                 && other.reached.load() < *awaited
             {
                 let (other, awaited) = (other.clone(), *awaited);
                 self.state.lock().work.push_front((value, work));
-                // Ahead of the bells that run wakers, which may be slow.
+                // This bell restarts the stream, so it goes ahead of those that run wakers, which may be
+                // slow.
                 return other.ring_at(awaited, &Bell::new(move |_| self.start()), true);
             }
             match &mut work {
@@ -141,7 +144,8 @@ impl Shared {
         while let Some((_, bell)) = state.bells.take_due(value) {
             drop(state);
             bell.ring(value);
-            // It may be all that keeps another stream.
+            // Dropped before the lock is taken again, as the bell may hold the last reference to another
+            // stream.
             drop(bell);
             state = self.state.lock();
         }
@@ -163,7 +167,8 @@ impl Port for CpuQueue {
 
     fn query(&self) -> Progress<Error> {
         let progress = Progress::at(self.0.reached.load());
-        // The line tells whether to look, which saves a spinner a second cache miss.
+        // `reached` also flags a failure, so `fault` is read only then. That saves a spinning waiter a
+        // second cache miss.
         match self.0.reached.error().and_then(|_| self.0.fault.get()) {
             Some((value, error)) => progress.failed_from(*value, error.clone()),
             None => progress,

@@ -27,7 +27,8 @@ pub(super) enum CpuTask {
 }
 
 impl CpuTask {
-    /// The closure of foreign work is left to [`taking`](Self::taking).
+    /// The task for `command`. Foreign work gives `Nothing`: only [`taking`](Self::taking) can take its
+    /// closure.
     fn new(command: &Command) -> Self {
         match *command {
             Command::Write { ref from, ref to }
@@ -84,7 +85,7 @@ impl Kept for KeptTasks {}
 struct Reused {
     /// Only the stream's thread uses them.
     tasks: Mutex<Vec<CpuTask>>,
-    /// The holes, in groups that always have the same thing.
+    /// The holes, grouped so that all in one group always get the same value.
     groups: Vec<Vec<Hole>>,
 }
 

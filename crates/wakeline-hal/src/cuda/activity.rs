@@ -35,7 +35,8 @@ pub(super) struct Activity {
     lull_ended: Condvar,
 }
 
-/// No closure starts during a lull, and only a late lull starts beside a closure.
+/// The closures and lulls under way. No closure starts during a lull. A lull starts beside a closure only
+/// if it is *late*: urgent for longer than `PATIENCE`.
 #[derive(Default)]
 struct Inside {
     /// The streams whose closures are running, or waiting to.
@@ -46,11 +47,12 @@ struct Inside {
 /// Counts of one stream's calls.
 pub(super) struct CallCount {
     id: u64,
-    /// How many it has had. Only the thread whose turn it is to submit sets this and the next.
+    /// How many driver calls the stream has had. Only the thread whose turn it is to submit sets this and
+    /// `after_closure`.
     pub calls: AtomicU64,
-    /// How many it had had at the end of its last closure.
+    /// The value of `calls` at the end of the stream's last closure.
     pub after_closure: AtomicU64,
-    /// How many it had had when it was last found idle.
+    /// The value of `calls` when the stream was last found idle.
     drained: AtomicU64,
     marks: Arc<CudaMarks>,
 }
@@ -70,7 +72,7 @@ pub(super) struct Lull<'a> {
     pub is_idle: bool,
 }
 
-/// Counts as work while it lives.
+/// Marks a stream's closure as running, so that the device does not count as idle while this lives.
 pub(super) struct InClosureGuard<'a>(&'a Activity, u64);
 
 impl Activity {
@@ -98,7 +100,8 @@ impl Activity {
         self.streams.lock().remove(&tally.id);
     }
 
-    /// Waits for any lull to end, which the driver's own lock would make the closure do.
+    /// Notes that a closure of `stream` is about to run, and waits for any lull to end. The driver's own
+    /// lock would make the closure wait as long anyway.
     pub fn enter_closure(&self, stream: &CallCount) -> InClosureGuard<'_> {
         let mut inside = self.inside.lock();
         inside.closures.push(stream.id);

@@ -57,7 +57,8 @@ fn cuda_target(compiler: &Compiler, capability: c_int) -> Result<String> {
     }
 }
 
-/// The context must be current: told no architecture, hiprtc takes the current device's.
+/// Compiles `code` for the context's device. The context must be current: told no architecture, hiprtc
+/// takes the current device's.
 pub(super) fn compile(context: &Context, code: &[u8]) -> Result<Image> {
     let api = context.api();
     let (language, tool, other) =

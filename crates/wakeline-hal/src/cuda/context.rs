@@ -95,7 +95,7 @@ impl Context {
             optional("knowing whether its waits spin", error);
         }
         *this.events.first_reading.lock() = this.read_clock(&bound);
-        // The runtime has started its threads and registered its destructors by now.
+        // The vendor's runtime has started its threads and registered its destructors by now.
         exit::watch();
         Ok(this)
     }
@@ -111,8 +111,8 @@ impl Context {
         unsafe { self.driver.bind(self.scope) }
     }
 
-    /// A [`reading`](super::marks::Timing::reading) for a timed mark that is about to be recorded. One that is
-    /// unfinished serves again, so that readings cannot fill the service stream.
+    /// A [`reading`](super::marks::Timing::reading) of the clock for a timed mark that is about to be
+    /// recorded. An unfinished reading is used again, so that readings cannot fill the service stream.
     pub fn read_clock(&self, driver: &Bound) -> Option<(Time, CudaEvent)> {
         let Context { events, service, .. } = self;
         let last = events.reading.lock().clone();
@@ -123,7 +123,7 @@ impl Context {
                 return last;
             }
             let (event, host) = (events.take(driver, true).ok()?, now());
-            // It is not handed out again while a clone lives.
+            // The event can go back among the spares at once, as it is not handed out while a clone lives.
             events.put(event.clone());
             driver.event_record(event.raw, *service).ok().ok()?;
             if sys::batches_launches() {

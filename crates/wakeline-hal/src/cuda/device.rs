@@ -65,7 +65,7 @@ pub(crate) unsafe fn adopt(scope: Scope, owner: Keep) -> Result<Found> {
     })
 }
 
-/// On a thread of its own, since making a context also makes it current.
+/// Opens the device on a thread of its own, since making a context also makes it current.
 fn open(driver: &'static Driver, hardware: Hardware, tenure: Tenure) -> Result<Arc<dyn Backend>> {
     let thread = std::thread::Builder::new().name("wakeline-open".into());
     let opening = thread.spawn(move || Context::open(driver, hardware, tenure));

@@ -18,7 +18,7 @@ const ORIGIN: Duration = Duration::from_secs(1 << 30);
 /// The device's clock gains less than one part in this many on the host's.
 const DRIFT: u32 = 1000;
 
-/// Clones keep it from being recorded again.
+/// A shared event. It is not reused for another record while any clone lives.
 pub(super) type CudaEvent = Arc<EventHandle>;
 
 pub(super) struct EventHandle {

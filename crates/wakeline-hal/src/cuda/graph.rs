@@ -33,7 +33,8 @@ impl Kept for KeptGraph {}
 
 /// One executable graph, with a node for each command of a run.
 pub(super) struct Chain {
-    /// An update names its node by the handle that it has in here.
+    /// The graph that `executable` was made from. It is kept, as an update names a node by its handle in
+    /// this graph.
     source: sys::Graph,
     /// Null until the chain is complete.
     pub executable: sys::Executable,
@@ -203,7 +204,8 @@ impl Chain {
 }
 
 fn contents(command: &Command, holes: &[Part]) -> Contents {
-    // Not the address: a node may refer to the allocation itself, and a later one may be at its place.
+    // A region is identified by its allocation's id and not by its address: a node may refer to the
+    // allocation itself, and a later allocation may get the same address.
     let name = |region: &Region| [region.native::<CudaMemory>().id, region.offset as u64];
     let mut contents = Contents::new();
     let mut add = |bytes: &[u8]| contents.extend_from_slice(bytes);

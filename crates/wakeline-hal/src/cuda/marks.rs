@@ -1,5 +1,6 @@
-//! The records that a stream has in the driver: how they are queried, and how a thread sleeps on
-//! them to ring bells.
+//! The records that a stream has in the driver, here called *marks*: how they are queried, and how a thread
+//! sleeps on them to ring bells. They are not the marks of `Stream::mark`, though each of those is a
+//! record.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -30,7 +31,8 @@ pub(super) struct CudaMarks {
     /// Held across queries, but never across a wait or a ring.
     state: Mutex<State>,
     pub word: Option<Word>,
-    /// The highest value that the word will not show by itself. It is of no use until past that.
+    /// The highest value for which no write to the word is queued. The word is not offered to waiters until
+    /// it has reached this value.
     unwritten: AtomicU64,
     /// How many of the stream's calls have finished.
     pub finished_calls: AtomicU64,
@@ -149,7 +151,7 @@ impl CudaMarks {
             // Queries work again once the capture has ended, so the stream is still followed.
             error = error.then(SPOILT_CAPTURE);
         } else {
-            // Even a harmless code may be the only word of earlier work that failed.
+            // Even a harmless error code may be the only sign that earlier work has failed.
             state.failed_queries += 1;
         }
         if state.failed_queries == MOST_FAILED_QUERIES {
@@ -252,7 +254,8 @@ impl CudaMarks {
             return true;
         }
         if state.wait_failed || !self.context.sleepiness.sleeps() {
-            // The notifier needs it until it has rung every bell.
+            // `wait_failed` is cleared, unless a notifier still runs: that needs it until it has rung every
+            // bell.
             state.wait_failed &= state.has_notifier;
             return false;
         }

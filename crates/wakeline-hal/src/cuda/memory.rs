@@ -27,12 +27,12 @@ pub(super) const LARGE: usize = 16 << 20;
 
 pub(super) struct DriverPool {
     pool: sys::Pool,
-    /// Follows the last allocation that was not ready at once. All are on one stream, so a later
-    /// record covers an earlier one. The lock is never held while the pool grows.
+    /// An event recorded after the last allocation that was not ready at once. All are on one stream, so a
+    /// later record covers an earlier one. The lock is never held while the pool grows.
     allocated: Mutex<sys::Event>,
-    /// How often that has been recorded.
+    /// How many times `allocated` has been recorded.
     records: AtomicU64,
-    /// How often it had been when the service stream was last seen idle.
+    /// The value of `records` when the service stream was last seen idle.
     settled: AtomicU64,
 }
 

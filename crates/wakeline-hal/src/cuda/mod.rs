@@ -118,7 +118,7 @@ impl Backend for Cuda {
     fn bind(&self, work: &mut dyn FnMut()) {
         match self.0.bind() {
             Ok(bound) => bound.lend(work),
-            // Its own calls to the driver will say what is wrong.
+            // `work` still runs, and its own calls to the driver will report what is wrong.
             Err(_) => work(),
         }
     }

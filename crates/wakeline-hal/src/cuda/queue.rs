@@ -329,7 +329,8 @@ impl Queue for CudaQueue {
         unsafe { driver.stream_wait(self.marks.stream, event.raw, 0) }.ok()?;
         self.count(1);
         if self.marks.owner.is_some() {
-            // As for a command. If this fails, the next record tries again.
+            // An adopted stream gets a mark after each call, as its owner may begin a capture later. If
+            // this fails, the next record tries again.
             _ = self.mark(&driver, self.marks.last(), None);
         }
         Ok(())

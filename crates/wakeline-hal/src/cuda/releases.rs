@@ -43,7 +43,8 @@ impl List {
         self.releases.pop_front().inspect(|release| self.bytes -= release.bytes)
     }
 
-    /// An empty list counts, so that a thread that has nothing left to do stops waiting.
+    /// Whether the releases should stop waiting for an idle device. An empty list counts as urgent, so that
+    /// a thread that has nothing left to do stops waiting.
     fn is_urgent(&self) -> bool {
         self.bytes >= MOST_BYTES
             || self.releases.len() >= MOST_ITEMS

@@ -17,7 +17,7 @@ pub(super) struct Sleepiness {
     spins: AtomicBool,
 }
 
-/// Some long waits.
+/// The totals of recent waits that were long enough to judge by.
 #[derive(Default)]
 struct Waits {
     count: u32,
@@ -30,7 +30,8 @@ impl Waits {
     /// A wait that sleeps takes a small, fixed time. One that spins takes all that it can get,
     /// which on a loaded machine is only a part of its length.
     ///
-    /// A coarse clock may charge a sleeper a whole tick as it lies down and another as it gets up.
+    /// A coarse clock may charge a sleeping thread a whole tick as it goes to sleep, and another as it
+    /// wakes.
     fn have_spun(&self, is_coarse: bool) -> bool {
         if is_coarse {
             return self.busy > self.length / 2 && self.busy > 2 * Sleepiness::TICK;
@@ -73,10 +74,11 @@ impl Sleepiness {
         !self.spins.load(Relaxed)
     }
 
-    /// Waits for the idle service stream, so that no long wait has to spin to show it. Blocks.
+    /// Tests whether waits spin, by waiting for a host function that sleeps on the service stream, so that
+    /// no long wait of the user's has to spin to show it. Blocks.
     ///
-    /// On a loaded machine a spinner may get as little time as a sleeper takes. But it is always
-    /// ready to run, so a wait that was mostly that is tried again for longer.
+    /// On a loaded machine a spinning thread may get as little CPU time as a sleeping one takes. But it is
+    /// always ready to run, so a wait that was mostly spent queueing for a core is tried again for longer.
     pub fn probe(&self, context: &Context, driver: &Bound) -> Result<()> {
         let shortest = if self.clock_is_coarse { Self::COARSE_PROBE } else { Self::PROBE };
         let lengths = (0..Self::PROBES).map(|doublings| Self::PROBE * (1 << doublings));

@@ -17,7 +17,8 @@ pub(super) struct Words {
     host: Address,
     device: Address,
     free: Mutex<Vec<usize>>,
-    /// If not, the memory is only kept, as freeing it would wait for the device.
+    /// Whether the probe's write arrived. If not, no word is handed out, but the memory is kept, as freeing
+    /// it would wait for the device.
     writes_arrive: bool,
 }
 

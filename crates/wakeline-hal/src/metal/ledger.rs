@@ -20,7 +20,8 @@ pub(super) struct Ledger {
     /// Never held across a call to Metal, or a ring.
     state: Mutex<State>,
     word: Line,
-    /// Keeps the word rising. It is not `state`, which a spinner takes as soon as it sees a store.
+    /// Orders the stores to `word`, so that it only rises. It is apart from `state`, which a spinning
+    /// waiter takes as soon as it sees a store.
     storing: Mutex<()>,
 }
 
@@ -37,7 +38,8 @@ struct State {
     /// for the work to retire.
     unreported: bool,
     bells: Bells,
-    /// The last batch is open, and is due once fewer than this many are ahead of it.
+    /// Set while a flush has left the last batch open. That batch must be committed once fewer than this
+    /// many are ahead of it.
     due_under: Option<usize>,
 }
 

@@ -212,7 +212,8 @@ impl Queue for MetalQueue {
     }
 
     fn fence(&self, _: u64) -> Result<Fence> {
-        // A stream may have to wait for any time, and for work that fails and so signals nothing.
+        // Metal's events cannot order streams: a wait may be of any length, which Metal would fail, or for
+        // work that fails and so signals nothing.
         Err(self.0.no_fence.clone())
     }
 

@@ -13,7 +13,7 @@ use crate::support::sync::Mutex;
 pub(super) struct Wanted {
     pub value: u64,
     pub bell: Bell,
-    /// The call's number, and its queue's place to store that.
+    /// The call's number in its queue, and the word in which the callback stores that number.
     pub heard: (u64, Arc<Line>),
     /// Whether the driver may have only one thread for callbacks.
     pub shares_thread: bool,
@@ -32,7 +32,7 @@ static PENDING: Mutex<Pending> = Mutex::new(Pending { count: 0, queue: 0, number
 
 struct Pending {
     count: usize,
-    /// They are all of one queue, which goes by the address of its line.
+    /// The one queue that all pending callbacks belong to, by the address of its `heard` word.
     queue: usize,
     /// The number of the last of their calls.
     number: u64,

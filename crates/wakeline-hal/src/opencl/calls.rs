@@ -17,8 +17,8 @@ use crate::common::fault::Fault;
 use crate::support::now;
 use crate::{Error, ErrorKind, Result, Stamp};
 
-/// So many finished calls may wait for the next submission to release them, which keeps that off
-/// the path from a completion to its waiter.
+/// Up to this many finished calls may wait for the next submission to release them, which keeps the release
+/// off the path from a completion to its waiter.
 const MOST_SPENT: usize = 16;
 
 const DEPENDENCY_FAILED: i32 = CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST;
@@ -37,16 +37,16 @@ pub(super) struct State {
     /// contending with the driver for the event, and a callback makes the results visible. It says
     /// nothing of success: PoCL passes `CL_COMPLETE` to a callback set on an event that has failed.
     pub heard: Arc<Line>,
-    /// Until this time, the callback of the call with this number is left to tell of it and of those
-    /// before it.
+    /// A call's number and a deadline. Until the deadline, that call and earlier ones are not queried
+    /// unless a callback has reported them.
     pub trusted: (u64, Time),
-    /// What its later calls may be waiting behind.
+    /// The gate of a burst, if the queue's later calls may be waiting behind one.
     pub gate: Option<Arc<Gate>>,
     pub reached: u64,
     pub fault: Fault,
     /// Whether a call has failed for a cause that is known. A driver may fail later ones for that.
     excused: bool,
-    /// The sum over `calls`.
+    /// The sum of `copied` over `calls`.
     pub copied: usize,
 }
 
@@ -54,11 +54,12 @@ pub(super) struct Queued {
     pub event: Owned,
     /// The counter's value once this call has finished.
     pub value: u64,
-    /// With the host's time just before the call, which the driver notes on the device's clock.
+    /// For a timed record: its stamp, and the host's time just before the call was queued. The driver notes
+    /// that same moment on the device's clock.
     pub stamp: Option<(Stamp, Time)>,
     /// Whether it waits for another queue, whose own query tells how that work went.
     pub is_barrier: bool,
-    /// The bytes of its temporaries.
+    /// The bytes of its temporaries that are copies of slices.
     pub copied: usize,
     pub _temporaries: Vec<Arc<Owned>>,
 }

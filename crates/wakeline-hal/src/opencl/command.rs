@@ -106,8 +106,8 @@ impl<'a> Encoder<'a> {
             Command::Record => unreachable!("the queue makes the records"),
             Command::Stamp(_) | Command::Foreign { closure: None, .. } => self.marker(),
             Command::Foreign { args, closure, .. } => {
-                // The first makes sure that a failure below counts as halfway: the closure may have
-                // queued work that uses the buffers.
+                // This first marker makes a failure below count as halfway, and not as a refusal: the
+                // closure may have queued work that uses the buffers.
                 self.marker()?;
                 // rusticl ends the commands of a flush together, and the closure's may be held.
                 // The flush that follows every batch reports a failure that lasts.
@@ -117,7 +117,7 @@ impl<'a> Encoder<'a> {
                 let adopted = raw.events.into_inner().unwrap_or_else(PoisonError::into_inner);
                 let adopted = adopted.into_iter().map(ptr::with_exposed_provenance_mut);
                 self.events.extend(adopted.map(Owned::event));
-                // Without the second, nothing would tell when that work is done.
+                // Without this second marker, nothing would tell when the closure's work is done.
                 self.marker().map_err(|error| {
                     error.then_as(ErrorKind::DeviceLost, "foreign work cannot be followed")
                 })?;

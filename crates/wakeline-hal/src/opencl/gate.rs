@@ -21,7 +21,8 @@ pub(super) struct Gate {
 }
 
 impl Gate {
-    /// The device's gate that is shut, unless the driver has no event for one.
+    /// The device's gate if it is still shut, or else a new one. `None` if the driver cannot make a user
+    /// event.
     pub fn current(context: &Context) -> Option<Arc<Self>> {
         let shut = context.gate.lock().upgrade();
         shut.filter(|gate| gate.is_shut()).or_else(|| {
@@ -50,7 +51,8 @@ impl Gate {
 }
 
 impl Drop for Gate {
-    /// A driver may never free an event that has not ended, as when its only command was refused.
+    /// Opens the gate, as a driver may never free an event that has not ended. A gate can still be shut
+    /// here if its only command was refused.
     fn drop(&mut self) {
         _ = self.open();
     }

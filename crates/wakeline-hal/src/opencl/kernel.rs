@@ -32,8 +32,9 @@ impl NativeKernel for ClKernel {}
 
 pub(super) struct KernelState {
     pub kernel: Owned,
-    /// What each parameter has been set to. The driver keeps that, and setting it costs about as much as
-    /// the rest of our part in a launch. It is a scalar's bytes, or else tells one region from all others.
+    /// What each parameter was last set to: a scalar's bytes, or a region's id, offset and length. The
+    /// driver remembers arguments, so an unchanged one is not set again, which would cost about as much as
+    /// the rest of our part in a launch.
     pub set: Vec<SmallVec<[u8; 24]>>,
     /// The block sizes that it has been launched with, each with the bit length of the longest side
     /// in threads. A driver may compile it anew for each.

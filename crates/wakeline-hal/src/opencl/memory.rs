@@ -51,7 +51,7 @@ pub(super) fn create(context: &Context, flags: u64, bytes: usize) -> Result<Owne
 fn on_device(context: &Context, bytes: usize) -> Result<Owned> {
     match context.kind {
         DeviceKind::Gpu => {}
-        // It is the same memory there, and comes at once.
+        // On a CPU device, host memory is device memory, and this flag has it allocated at once.
         DeviceKind::Cpu => return create(context, CL_MEM_ALLOC_HOST_PTR, bytes),
         // Oclgrind is such a device, and crashes if a worker runs a command beside a stream's.
         _ => return create(context, 0, bytes),
@@ -73,7 +73,8 @@ fn on_device(context: &Context, bytes: usize) -> Result<Owned> {
         }
     });
     let used = status.call("clEnqueueWriteBuffer").map_err(|error| match status {
-        // The first is how some drivers say it, and the second follows another buffer's failure.
+        // Some drivers report a lack of memory with the first code. The second follows when another
+        // buffer's first use has failed.
         Err(CL_OUT_OF_RESOURCES | CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST) => {
             error.then_as(ErrorKind::OutOfMemory, "the buffer's first use failed")
         }
@@ -133,7 +134,8 @@ impl Memory for ClMemory {
     }
 
     fn is_reusable(&self) -> bool {
-        // Or all slices of the next buffer in it would be copied.
+        // A buffer that can get no more sub-buffers is not reused, or the next owner's slices would have to
+        // be copied for each launch.
         self.context.releases_views || !self.views.is_full()
     }
 

@@ -21,7 +21,7 @@ use crate::{
     Taken, foreign_stream,
 };
 
-/// The copies of slices that a queue may hold before it takes no more work. No pool counts them.
+/// The bytes in copies of slices that a queue may hold before it takes no more work. No pool counts them.
 const MOST_COPIED: usize = 64 << 20;
 
 pub(super) struct ClQueue {
@@ -199,7 +199,7 @@ impl Queue for ClQueue {
             let mut state = unsafe { self.queue(value, command, gate.as_deref()) }?;
             is_full.set(state.copied >= MOST_COPIED);
             if gate.is_some() {
-                // A flush has opened any earlier one.
+                // No shut gate is lost here: the flush after the last burst has opened any earlier one.
                 state.gate = gate;
             }
             Ok(())

@@ -57,7 +57,8 @@ pub(super) fn view(context: &Context, region: &Region) -> Result<View> {
         let part = unsafe { create_sub_buffer(buffer(region), 0, kind, range) };
         part.call("clCreateSubBuffer").map(Owned::memory)
     };
-    // Held across the call, which runs no callback: the loser of a race could not release its own.
+    // The lock is held while the sub-buffer is made, which runs no callback. Otherwise two threads could
+    // both make one, and on some drivers the spare could not be released.
     let mut kept = region.native::<ClMemory>().views.0.lock();
     Ok(match kept.get(&range) {
         Some(part) => View::Kept(part.raw()),

@@ -9,7 +9,8 @@ use crate::support::unwind::contain;
 /// A driver's object, which a worker releases: a release may block, and drops happen anywhere.
 pub struct Deferred<T: Send + 'static> {
     value: Option<T>,
-    /// Weak, so that a leaked object keeps no thread. It is gone only in the workers' last jobs.
+    /// Weak, so that a leaked object keeps no thread alive. Once the pool has been dropped, only its last
+    /// jobs still drop such objects, and they release them in place.
     workers: Weak<ThreadPool>,
 }
 

@@ -18,8 +18,7 @@ pub enum ErrorKind {
     Build,
     /// A size overflows, or exceeds the memory that there is.
     OutOfMemory,
-    /// The stream's backlog is at its limit. `Stream::reserve` waits
-    /// for room.
+    /// The stream's backlog is at its limit. `Stream::reserve` waits for room.
     BacklogFull,
     /// The device is at its limit of streams.
     TooManyStreams,
@@ -39,7 +38,7 @@ pub enum ErrorKind {
     DeviceLost,
     /// The device or its back end has no such feature.
     Unsupported,
-    /// Nobody wants the results of these `Workers` any more.
+    /// Nobody wants the results of a pipeline's `Workers` any more.
     Cancelled,
     /// An error from the user's own code.
     Other,
@@ -76,8 +75,8 @@ impl Error {
 
     /// An error that a vendor's `call` gave as `code`, whose name is `text`.
     ///
-    /// From the closure of `enqueue`, the kind
-    /// [`DeviceLost`](ErrorKind::DeviceLost) fails the whole device.
+    /// From the closure of `enqueue`, the kind [`DeviceLost`](ErrorKind::DeviceLost) fails the whole
+    /// device.
     ///
     /// ```
     /// # use wakeline_hal::{Error, ErrorKind};

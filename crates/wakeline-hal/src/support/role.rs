@@ -64,7 +64,7 @@ impl Stall {
         STALL.get()
     }
 
-    /// Says that `work` is the closure that holds this up.
+    /// Runs `work`, and notes meanwhile that this thread is in the closure that causes this stall.
     pub fn during<R>(self, work: impl FnOnce() -> R) -> R {
         scoped(&STALL, self, work)
     }

@@ -11,7 +11,8 @@ use wakeline_core::Time;
 
 /// A thread is short of a core if it has queued this long, and for a fiftieth of the time.
 const NOTICEABLE: Duration = Duration::from_millis(1);
-/// The waiter itself, and a device's thread on a core of its own.
+/// This many runnable threads never count as a crowd: the waiter itself, and a device's thread on a core of
+/// its own.
 const OURS: u64 = 2;
 
 /// The number at `place` in a short file of the kernel's.
@@ -24,7 +25,7 @@ fn figure(path: &str, place: usize) -> Option<u64> {
 
 /// How long this thread has been ready to run without running, in all its life.
 pub fn time_queued() -> Option<Duration> {
-    // A model must go the same way each time.
+    // A loom model must go the same way each time, so it cannot depend on real scheduling.
     if cfg!(loom) {
         return None;
     }

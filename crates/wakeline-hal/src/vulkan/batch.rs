@@ -66,7 +66,7 @@ impl Batch {
         }))
     }
 
-    /// Lets go of what is not its own.
+    /// Drops what the batch holds for its last submission, so that it can be reused.
     pub fn release(&mut self) {
         self.waits.clear();
         (self.first_launch, self.stamp) = (None, None);
@@ -86,7 +86,7 @@ impl Batch {
         let recorder = &mut self.recorder;
         if let Some(mark) = &self.mark {
             use vk::PipelineStageFlags as Stages;
-            // Or the word might be set while an earlier kernel hangs.
+            // Without this barrier, the word might be set while an earlier kernel hangs.
             recorder.barrier([Stages::ALL_COMMANDS, Stages::TRANSFER], Default::default());
             let (device, Range { buffer, offset, bytes }) = (&recorder.gpu().device, mark.whole(4));
             // SAFETY: the buffer is being recorded, and the word is this batch's alone.

@@ -34,7 +34,7 @@ impl Constants {
     /// What is bound for an empty argument.
     fn nothing(&self, written: bool) -> Range {
         match &self.nothing {
-            // One byte holds no element.
+            // The range is one byte, so that the kernel sees an array with no elements.
             Some(buffers) => buffers[usize::from(written)].whole(1),
             None => Range { buffer: vk::Buffer::null(), offset: 0, bytes: vk::WHOLE_SIZE },
         }
@@ -63,7 +63,8 @@ pub(super) fn load(command: &Command) -> u64 {
     }
 }
 
-/// Where a launch reads what may change after it has been recorded. It has the rest as it is given.
+/// The buffers from which a recorded launch reads the values that may change between replays. Whatever is
+/// `None` here is fixed when the launch is recorded.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Indirect {
     /// Its scalars, which the [unpushed](Pipeline::unpushed) form of its kernel then reads.

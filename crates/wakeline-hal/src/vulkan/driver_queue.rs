@@ -15,7 +15,8 @@ use crate::Result;
 use crate::contract::queue_lock;
 use crate::support::sync::Mutex;
 
-/// Leaves some for other libraries, and for batches that cannot be parked.
+/// The most unfinished batches on a GPU's queue. It leaves some of amdgpu's 32 for other libraries, and for
+/// batches that cannot be parked.
 const MOST_UNFINISHED: usize = 24;
 
 pub(super) struct DriverQueue {

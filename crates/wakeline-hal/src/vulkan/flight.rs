@@ -15,7 +15,8 @@ pub(super) struct Batches {
     spent: usize,
     /// The number of the last that the driver has. Those after it are parked.
     pub submitted: u64,
-    /// Whether the driver's queue has turned one of those away. Each batch is parked for a moment.
+    /// Whether the driver's queue has turned a parked batch away. Being parked does not tell that, as every
+    /// batch is parked for a moment before it is submitted.
     pub lacks_room: bool,
     pub reached: u64,
     pub fault: Fault,

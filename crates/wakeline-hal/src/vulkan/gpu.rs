@@ -30,7 +30,7 @@ pub(super) struct Gpu {
     pub clock: DeviceClock,
     /// Reads the device's clock, if the extension for that is known to be enabled.
     calibrator: Option<ext::calibrated_timestamps::Device>,
-    /// With none, the device is ours to destroy.
+    /// Set if the device is another library's. Otherwise it is ours to destroy.
     owner: Option<Keep>,
 }
 
@@ -187,7 +187,7 @@ impl Gpu {
         Ok((Self::new(instance, device, handles, adapter, clock, None)?, queues))
     }
 
-    /// Another library's device, and its instance's functions.
+    /// Wraps another library's device.
     ///
     /// # Safety
     /// The handles are valid while `owner` lives.

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use super::memory::Range;
 
-/// With more uses since the last barrier, another costs less than searching them.
+/// The most uses that are tracked. Beyond that, another barrier costs less than searching them.
 const MOST_USES: usize = 32;
 
 /// A range, and whether it is written.
@@ -37,12 +37,12 @@ impl Hazards {
         needed
     }
 
-    /// Follows commands whose uses are not known.
+    /// Notes commands whose uses are not known, so that the next command gets a barrier.
     pub fn assume_all(&mut self) {
         self.unknown = true;
     }
 
-    /// Follows a barrier.
+    /// Notes a barrier, after which no earlier use can conflict.
     pub fn clear(&mut self) {
         self.uses.clear();
         self.unknown = false;

@@ -57,7 +57,7 @@ pub(super) struct Recordings {
     bytes: Vec<u8>,
     /// Where the bytes go on the device, if there are any.
     values: Option<Range>,
-    /// The one that ran last comes first.
+    /// The recordings, with the one that ran last first.
     made: VecDeque<Recording>,
     /// The latest keys that had no recording, oldest first.
     missed: VecDeque<Key>,
@@ -77,7 +77,7 @@ struct Recording {
     last_batch: u64,
 }
 
-/// Three words, padded as uniforms are.
+/// The size of a grid among the values: three words, padded as uniforms are.
 const BLOCKS_BYTES: usize = 16;
 
 impl KeptList {

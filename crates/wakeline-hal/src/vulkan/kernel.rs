@@ -34,8 +34,8 @@ pub(super) struct VkKernel {
     pub scalars: Scalars,
     /// Whether it has been launched.
     pub ran: AtomicBool,
-    /// If it was we who made its scalars push constants: the SPIR-V that reads them from memory, and
-    /// the pipeline of that, once a graph has needed it.
+    /// Set if we turned its scalars into push constants: the SPIR-V that reads them from memory instead,
+    /// and the kernel made from that once a graph has needed it.
     unpushed: Option<(Vec<u32>, Scalars, OnceLock<Box<Self>>)>,
 }
 
@@ -280,7 +280,7 @@ impl VkKernel {
         let info = vk::PipelineLayoutCreateInfo::default()
             .set_layouts(&sets)
             .push_constant_ranges(constants.as_slice());
-        // SAFETY: so are the constants.
+        // SAFETY: the push constants are within the device's limits.
         let raw =
             unsafe { device.create_pipeline_layout(&info, None) }.call("vkCreatePipelineLayout")?;
         let interface = Owned::new(gpu, raw, ash::Device::destroy_pipeline_layout);
@@ -293,7 +293,7 @@ impl VkKernel {
             _ => error,
         };
         let info = vk::ShaderModuleCreateInfo::default().code(words);
-        // SAFETY: the words are naga's, or valid by the terms of `Code::spirv`.
+        // SAFETY: the words are naga's, or valid by the terms of `Source::spirv`.
         let raw = unsafe { device.create_shader_module(&info, None) }.call("vkCreateShaderModule");
         let module = Owned::new(gpu, raw.map_err(refused)?, ash::Device::destroy_shader_module);
         let name = CString::new(&*layout.name).expect("a name ends at its first NUL");

@@ -155,7 +155,7 @@ impl Backend for Vulkan {
     }
 
     fn alloc_blocks(&self, _: Place, _: usize) -> bool {
-        // A new block takes the kernel milliseconds to clear or pin.
+        // A new block takes the operating system milliseconds to clear or pin.
         true
     }
 
@@ -180,7 +180,8 @@ impl Keeper for Vulkan {
     }
 
     fn longest(&self) -> usize {
-        // As launches these are 64 batches, which a stream can always park once its driver's queue has room.
+        // 1,024 small launches are 64 batches, which a stream can always park once its driver's queue has
+        // room.
         if self.0.gpu.is_software() { usize::MAX } else { 1024 }
     }
 }

@@ -5,8 +5,8 @@
 //! thread submits it when the device is about to run out. An idle device thus starts at once, a
 //! busy one gets long batches, and no timer is needed.
 //!
-//! A batch for which the [driver's queue](super::driver_queue) has no room is *parked*: it is ended and numbered, and
-//! the waiting thread submits it later. The stream is full meanwhile.
+//! A batch for which the [driver's queue](super::driver_queue) has no room is *parked*: it is ended and
+//! numbered, and the waiting thread submits it later. The stream is full meanwhile.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -194,7 +194,8 @@ impl Batcher {
         self.submit_parked(&mut open, Claim::Waited);
     }
 
-    /// Fails all that the driver does not have. It is a fault: the callers have gone.
+    /// Fails all the work that the driver does not have. The error becomes the queue's fault, as the calls
+    /// that queued the work have already returned.
     fn refuse(&self, open: &mut Open, error: Error) {
         let mut flight = self.flight.lock();
         let (submitted, mut parked) = (flight.submitted, Default::default());
@@ -215,7 +216,7 @@ impl Batcher {
         self.context.waiter.cut_short(&self.timeline, submitted);
     }
 
-    /// The caller holds the queue's lock.
+    /// Submits `batch` to the driver. The caller holds the queue's lock.
     fn hand_over(&self, batch: &Submission) -> Result<Signal> {
         let _busy = in_driver()?;
         let Submission { commands, number, waits, values } = batch;
@@ -382,7 +383,7 @@ impl VkQueue {
         let (_busy, stream, mut open) = (in_driver()?, &self.0, self.0.open.lock());
         let (context, mut loads) = (&*stream.context, [0; 2]);
         if !context.gpu.is_software() {
-            // As for single commands, only a batch's last may take it to the full load.
+            // As with single commands, only the last command of a batch may take it to the full load.
             loads = commands.iter().fold(loads, |[_, all], next| [all, all + load(next)]);
             if loads[0] >= FULL_LOAD {
                 return Ok(false);
@@ -411,7 +412,8 @@ impl VkQueue {
     /// # Safety
     /// The terms of [`Queue::submit`].
     unsafe fn replay(&self, first: u64, commands: &mut [Command], kept: &KeptList) -> Taken {
-        // It goes on past a full driver's queue while it can, as its rest would come back as single commands.
+        // The replay goes on while batches can be parked, even if the driver's queue is full. If it
+        // stopped, the runtime would offer the rest as single commands.
         let must_stop = || self.0.cannot_park(&self.0.flight.lock());
         for section in &kept.sections {
             let (start, end) = (section.commands.start, section.commands.end);

@@ -21,13 +21,13 @@ const MOST_UPDATED: usize = 65_536;
 
 pub(super) struct Recorder {
     pub commands: vk::CommandBuffer,
-    /// The one that is bound, or null if that is not known.
+    /// The pipeline that is bound, or null if that is not known.
     pub pipeline: vk::Pipeline,
     /// Whether it is a secondary command buffer, which any number of batches may run.
     is_reused: bool,
     hazards: Hazards,
     descriptors: Vec<Descriptors>,
-    /// Each with its size and the bytes that are taken.
+    /// Buffers for uniforms, each with its size and the bytes that are taken.
     scalars: Vec<(VkBuffer, usize, usize)>,
     pool: Owned<vk::CommandPool>,
 }
@@ -35,7 +35,7 @@ pub(super) struct Recorder {
 struct Descriptors {
     pool: Owned<vk::DescriptorPool>,
     buffers: u32,
-    /// Sets and buffers.
+    /// How many sets and how many buffer descriptors have been taken from the pool.
     taken: (u32, u32),
 }
 

@@ -262,7 +262,8 @@ impl<'a> Module<'a> {
                     |member| self.decoration(ty, Some(member), Decoration::NonWritable).is_none();
                 let written =
                     told(Decoration::NonWritable).is_none() && (0..members.len() as u32).any(open);
-                // A pointer that is no variable may stand for any.
+                // A measured pointer that is not a variable could point to any buffer, so it counts for
+                // all.
                 let measured =
                     self.measured.iter().any(|it| *it == id || !self.variables.contains(it));
                 let with_one = size.saturating_add(self.stride(ty).unwrap_or(0));

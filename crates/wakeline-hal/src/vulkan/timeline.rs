@@ -174,7 +174,7 @@ impl Port for Adopted {
 
 impl Drop for Adopted {
     fn drop(&mut self) {
-        // The value that was asked for may never come.
+        // Drops the waiting thread's requests, as the values that they are for may never come.
         self.waiter.forget(&self.timeline);
     }
 }

@@ -25,7 +25,8 @@ use crate::support::threads::refused;
 use crate::support::unwind::contain;
 use crate::{Keep, Result};
 
-/// With more batches listed, a submission looks whether the oldest has finished.
+/// Once more batches than this are listed, each submission checks whether the oldest has finished, so that
+/// the list stays short when nobody waits.
 const LONG_LIST: usize = 64;
 
 const THREAD: &str = "wakeline-vulkan";

@@ -117,8 +117,8 @@ impl Stream {
     /// no handle. Its work keeps to the terms of [`launch`](Self::launch), and it uses a command
     /// buffer only as [`RawStream`](crate::RawStream) says.
     ///
-    /// Another library's graph that names our buffers is replayed only in a call that tracks them. A capture on the
-    /// stream that begins outside the closure keeps to the terms of [`adopt`](Self::adopt).
+    /// Another library's graph that names our buffers is replayed only in a call that tracks them. A
+    /// capture on the stream that begins outside the closure keeps to the terms of [`adopt`](Self::adopt).
     ///
     /// # Errors
     /// One of `buffers` is a scalar.

@@ -5,7 +5,8 @@
 //! the commands to the queue as a list, and takes its buffers out again.
 //!
 //! A replay is cut into *pieces* at each closure, at its mark, and to the longest list that the back end
-//! keeps. Where the back end has a native form, each piece gets one, made on a worker when it is first needed.
+//! keeps. Where the back end has a native form, each piece gets one, made on a worker when it is first
+//! needed.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;

@@ -21,7 +21,7 @@ pub(super) fn layout(module: &Module, analysis: &ModuleInfo) -> Result<Layout> {
         let single = !matches!(module.types[global.ty].inner, TypeInner::BindingArray { .. });
         match (global.space, &global.binding) {
             (AddressSpace::Private, _) => {}
-            // WebGPU counts each variable in this way.
+            // WebGPU rounds each workgroup variable up to 16 bytes when it counts them against the limit.
             (AddressSpace::WorkGroup, _) => {
                 layout.shared += size(module, global.ty).next_multiple_of(16);
             }

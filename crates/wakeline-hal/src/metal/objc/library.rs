@@ -54,7 +54,7 @@ impl Device {
                 let constants =
                     collection!(&*function, functionConstantsDictionary as NSDictionary);
                 if constants.is_some_and(|constants| constants.count() > 0) {
-                    // A pipeline of a function that has not been specialised is an abort.
+                    // Metal aborts if a pipeline is made from a function that has not been specialised.
                     let none = MTLFunctionConstantValues::new();
                     function = library
                         .newFunctionWithName_constantValues_error(&name, &none)
@@ -68,7 +68,7 @@ impl Device {
 
     fn options(&self, dialect: Dialect) -> Retained<MTLCompileOptions> {
         let options = MTLCompileOptions::new();
-        // The default would hang on the SDK that the program was linked with.
+        // The default would depend on the SDK that the program was linked with.
         options.setLanguageVersion(match dialect {
             Dialect::Newest
                 if available!(macos = 26.0) && self.0.supportsFamily(MTLGPUFamily::Metal4) =>
