@@ -33,7 +33,8 @@ pub enum GraphForm {
     #[default]
     Auto,
     /// The back end's own, such as a CUDA graph. A build fails if the back end has none, and a replay
-    /// fails if the driver refuses to make it.
+    /// fails if the driver refuses to make it. Commands that the form has no place for, such as a closure,
+    /// still go one by one.
     Native,
     /// The graph's operations go to the driver one by one, as a stream's own calls do.
     Reference,
