@@ -4,9 +4,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use wakeline::{Bell, DeviceBuilder, Error, Line, Port, Progress, RawDevice, Result};
-use wakeline_hal::{
-    Backend, Code, Fence, KernelInfo, List, Memory, NativeKernel, Origin, Place, Queue, Taken,
-};
+use wakeline_hal::{Backend, Built, Code, Fence, List, Memory, Origin, Place, Queue, Taken};
 use wakeline_meter::spawn_as_device;
 
 const DELAY: Duration = Duration::from_millis(1);
@@ -50,7 +48,7 @@ impl Backend for Late<Arc<dyn Backend>> {
         self.inner.alloc_blocks(place, bytes)
     }
 
-    fn build(&self, source: &Code) -> Result<Vec<(KernelInfo, Box<dyn NativeKernel>)>> {
+    fn build(&self, source: &Code) -> Result<Built> {
         self.inner.build(source)
     }
 

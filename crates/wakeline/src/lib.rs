@@ -101,7 +101,7 @@ pub use wakeline_core::{
 };
 #[doc(inline)]
 pub use wakeline_hal::{
-    CpuArgs, CpuBlock, DeviceInfo, DeviceKind, Error, ErrorKind, Priority, Raw, RawBuffer,
+    CpuArgs, CpuBlock, Define, DeviceInfo, DeviceKind, Error, ErrorKind, Priority, Raw, RawBuffer,
     RawDevice, RawStream, Result, SLICE_ALIGN, VulkanFeatures, VulkanHandles,
 };
 

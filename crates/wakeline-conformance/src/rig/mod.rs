@@ -11,8 +11,7 @@ use std::sync::{Arc, OnceLock};
 pub use plot::{Fault, Plot};
 use wakeline::{DeviceBuilder, Error, ErrorKind, RawDevice, Result};
 use wakeline_hal::{
-    Backend, Code, Command, Hole, Keeper, Kept, KernelInfo, Memory, NativeKernel, Origin, Place,
-    Queue,
+    Backend, Built, Code, Command, Hole, Keeper, Kept, Memory, Origin, Place, Queue,
 };
 
 use crate::context::{Outcome, Stop};
@@ -212,7 +211,7 @@ impl Backend for Rigged<Arc<dyn Backend>> {
         self.rig.allocs_block.is_set() || self.inner.alloc_blocks(place, bytes)
     }
 
-    fn build(&self, source: &Code) -> Result<Vec<(KernelInfo, Box<dyn NativeKernel>)>> {
+    fn build(&self, source: &Code) -> Result<Built> {
         enter("a build");
         self.rig.builds.pass();
         self.rig.builds_begun.add();

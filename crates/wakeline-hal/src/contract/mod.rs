@@ -1,6 +1,7 @@
 //! The traits that a back end implements, and the types that they speak in. The crate's own page
 //! explains how they fit together.
 
+mod built;
 mod closure;
 mod code;
 mod command;
@@ -13,9 +14,10 @@ mod raw_vulkan;
 use std::any::Any;
 use std::sync::Arc;
 
+pub use built::{Built, NativeProgram};
 pub use closure::{Body, CpuArgs, CpuBlock};
 pub(crate) use closure::{Bytes, CpuArg};
-pub use code::{Code, Language};
+pub use code::{Code, Define, Language};
 pub use command::*;
 pub use info::{DeviceInfo, DeviceKind};
 pub use kernel::{Compiled, KernelInfo, NativeKernel, Number, Parameter};
@@ -84,7 +86,7 @@ pub trait Backend: Any + Send + Sync {
     fn alloc_blocks(&self, place: Place, bytes: usize) -> bool;
 
     /// Compiles the form of `source` that this device speaks. May block.
-    fn build(&self, source: &Code) -> Result<Vec<(KernelInfo, Box<dyn NativeKernel>)>>;
+    fn build(&self, source: &Code) -> Result<Built>;
 
     /// Whether the back end takes a [`Command::Fill`] with `pattern`. If not, it is given a
     /// [`Command::Repeat`].

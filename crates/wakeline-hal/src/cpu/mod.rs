@@ -14,8 +14,8 @@ use crate::support::host_total;
 use crate::support::sync::AtomicUsize;
 use crate::support::threads::ThreadPool;
 use crate::{
-    Backend, Code, Command, DeviceInfo, DeviceKind, Found, Hole, Keeper, Kept, KernelInfo, Memory,
-    NativeKernel, Origin, Place, Queue, RawDevice, Result, foreign_stream,
+    Backend, Built, Code, Command, DeviceInfo, DeviceKind, Found, Hole, Keeper, Kept, KernelInfo,
+    Memory, NativeKernel, Origin, Place, Queue, RawDevice, Result, foreign_stream,
 };
 
 /// The same as on GPUs, so that a grid that works here works there.
@@ -97,7 +97,7 @@ impl Backend for Cpu {
         Some(self)
     }
 
-    fn build(&self, source: &Code) -> Result<Vec<(KernelInfo, Box<dyn NativeKernel>)>> {
+    fn build(&self, source: &Code) -> Result<Built> {
         if source.closures.is_empty() {
             return Err(source.lacks("cpu"));
         }

@@ -55,7 +55,7 @@ fn a_launch_returns_once_each_block_has_run_once() {
         let (counts, cores, mut code) = (runs.clone(), cores(2), Code::default());
         let body: Body = Arc::new(move |block, _| _ = counts[block.index[0]].fetch_add(1, Relaxed));
         code.closures.insert("count".into(), body);
-        let (info, native) = Cpu(cores.clone()).build(&code).unwrap().remove(0);
+        let (info, native) = Cpu(cores.clone()).build(&code).unwrap().kernels.remove(0);
         let native = Deferred::new(native, &Arc::new(ThreadPool::lent().0));
         let launch = Launch {
             kernel: Arc::new(Compiled { id: 0, info, nesting: 0, native }),

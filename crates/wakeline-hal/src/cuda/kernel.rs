@@ -9,7 +9,7 @@ use super::context::Context;
 use super::image::{Entries, Image, sized, text, unmangled};
 use super::sys::{self, Api, Bound, Constant, fetch};
 use crate::common::exit;
-use crate::{Code, Error, ErrorKind, KernelInfo, Language, NativeKernel, Parameter, Result};
+use crate::{Built, Code, Error, ErrorKind, KernelInfo, Language, NativeKernel, Parameter, Result};
 
 const LOG_BYTES: usize = 64 << 10;
 
@@ -29,10 +29,7 @@ pub(super) struct CudaKernel {
 impl NativeKernel for CudaKernel {}
 
 /// Takes the first form that loads, starting with those that need the least work.
-pub(super) fn build(
-    context: &Arc<Context>,
-    source: &Code,
-) -> Result<Vec<(KernelInfo, Box<dyn NativeKernel>)>> {
+pub(super) fn build(context: &Arc<Context>, source: &Code) -> Result<Built> {
     use Language::*;
     let (_busy, driver) = (exit::Busy::enter()?, context.bind()?);
     let forms = context.api().pick(&[CudaBinary, Ptx, Cuda][..], &[HipBinary, Hip]);
@@ -121,10 +118,7 @@ impl Module {
         }
     }
 
-    fn kernels(
-        self: Arc<Self>,
-        driver: &Bound,
-    ) -> Result<Vec<(KernelInfo, Box<dyn NativeKernel>)>> {
+    fn kernels(self: Arc<Self>, driver: &Bound) -> Result<Built> {
         let (entries, mut kernels) = (self.entries(driver)?, Vec::new());
         for (symbol, params) in &entries {
             let Ok(name) = CString::new(&**symbol) else { continue };
@@ -147,7 +141,7 @@ impl Module {
                 kernels.push((KernelInfo { name: name.into(), ..info.clone() }, kernel));
             }
         }
-        Ok(kernels)
+        Ok(kernels.into_iter().collect())
     }
 
     fn describe(

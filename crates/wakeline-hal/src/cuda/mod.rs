@@ -35,8 +35,7 @@ pub(super) use device::{adopt, find};
 use sys::{Api, Scope, fetch};
 
 use crate::{
-    Backend, Code, Compiled, Keep, Keeper, KernelInfo, Memory, NativeKernel, Origin, Place, Queue,
-    RawDevice, Result,
+    Backend, Built, Code, Compiled, Keep, Keeper, Memory, Origin, Place, Queue, RawDevice, Result,
 };
 
 pub(crate) struct Cuda(Arc<Context>);
@@ -92,7 +91,7 @@ impl Backend for Cuda {
             || self.0.pool.as_ref().is_none_or(memory::DriverPool::is_behind)
     }
 
-    fn build(&self, source: &Code) -> Result<Vec<(KernelInfo, Box<dyn NativeKernel>)>> {
+    fn build(&self, source: &Code) -> Result<Built> {
         kernel::build(&self.0, source)
     }
 

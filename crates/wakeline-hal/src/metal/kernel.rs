@@ -6,7 +6,7 @@ use super::command::SHARED_GRAIN;
 use super::translate::{self, Bindings, Translation};
 use super::{Context, Facts, MAX_BYTES, native};
 use crate::common::wgsl::refuse;
-use crate::{Code, KernelInfo, Language, NativeKernel, Parameter, Result};
+use crate::{Built, Code, KernelInfo, Language, NativeKernel, Parameter, Result};
 
 /// The version of MSL that a text is compiled as.
 #[derive(Clone, Copy)]
@@ -88,10 +88,7 @@ pub(super) fn copiers(device: &native::Device) -> Result<[native::Pipeline; 2]> 
     Ok(built?.map(|(_, pipeline)| pipeline))
 }
 
-pub(super) fn build(
-    context: &Arc<Context>,
-    source: &Code,
-) -> Result<Vec<(KernelInfo, Box<dyn NativeKernel>)>> {
+pub(super) fn build(context: &Arc<Context>, source: &Code) -> Result<Built> {
     let Context { device, facts, .. } = &**context;
     let kernel = |(info, interface), pipeline| {
         (info, Box::new(MetalKernel { pipeline, interface, _context: context.clone() }) as _)

@@ -26,8 +26,8 @@ use std::sync::{Arc, OnceLock};
 use crate::support::fork::Process;
 use crate::support::threads::ThreadPool;
 use crate::{
-    Backend, Code, DeviceInfo, DeviceKind, Error, ErrorKind, Found, Keep, KernelInfo, Language,
-    Memory, NativeKernel, Origin, Place, Queue, RawDevice, Result,
+    Backend, Built, Code, DeviceInfo, DeviceKind, Error, ErrorKind, Found, Keep, Language, Memory,
+    Origin, Place, Queue, RawDevice, Result,
 };
 
 /// The most bytes that go to a kernel by value. `setBytes` is for less than 4 KiB.
@@ -152,7 +152,7 @@ impl Backend for Metal {
         false
     }
 
-    fn build(&self, source: &Code) -> Result<Vec<(KernelInfo, Box<dyn NativeKernel>)>> {
+    fn build(&self, source: &Code) -> Result<Built> {
         kernel::build(&self.0, source)
     }
 

@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 use super::Context;
 use super::handle::{Call, Owned};
 use crate::support::sync::Mutex;
-use crate::{Code, Error, ErrorKind, KernelInfo, Language, NativeKernel, Parameter, Result};
+use crate::{Built, Code, Error, ErrorKind, KernelInfo, Language, NativeKernel, Parameter, Result};
 
 /// The most bytes of arguments that every device takes.
 const MAX_ARGUMENT: usize = 1024;
@@ -60,10 +60,7 @@ pub(super) fn language(version: &str) -> &'static str {
     }
 }
 
-pub(super) fn build(
-    context: &Arc<Context>,
-    source: &Code,
-) -> Result<Vec<(KernelInfo, Box<dyn NativeKernel>)>> {
+pub(super) fn build(context: &Arc<Context>, source: &Code) -> Result<Built> {
     let code = source.form(Language::OpenCl).ok_or_else(|| source.lacks("opencl"))?;
     // The line's end keeps the text from being empty, which the driver reads as NUL-terminated.
     let text = format!("{}\n", String::from_utf8_lossy(code));

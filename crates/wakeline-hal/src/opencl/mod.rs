@@ -29,8 +29,8 @@ use crate::common::exit;
 use crate::common::heap::Heap;
 use crate::support::sync::Mutex;
 use crate::{
-    Backend, Code, DeviceKind, Keep, KernelInfo, Memory, NativeKernel, Origin, Place, Queue,
-    RawDevice, Result, SLICE_ALIGN,
+    Backend, Built, Code, DeviceKind, Keep, Memory, Origin, Place, Queue, RawDevice, Result,
+    SLICE_ALIGN,
 };
 
 /// What every object of one device needs, and keeps alive.
@@ -149,7 +149,7 @@ impl Backend for OpenCl {
         pattern.len().is_power_of_two() && pattern.len() <= command::MAX_PATTERN
     }
 
-    fn build(&self, source: &Code) -> Result<Vec<(KernelInfo, Box<dyn NativeKernel>)>> {
+    fn build(&self, source: &Code) -> Result<Built> {
         let _busy = exit::Busy::enter()?;
         let built = kernel::build(&self.0, source);
         exit::watch();

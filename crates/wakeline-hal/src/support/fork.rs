@@ -61,6 +61,11 @@ impl<T> Local<T> {
         Self { value: ManuallyDrop::new(value), process: Process::current() }
     }
 
+    /// Ties `value` to the same process as this.
+    pub fn with<U>(&self, value: U) -> Local<U> {
+        Local { value: ManuallyDrop::new(value), process: self.process }
+    }
+
     /// Takes the value out, unless it was inherited.
     pub fn into_inner(self) -> Result<T> {
         let mut this = ManuallyDrop::new(self);

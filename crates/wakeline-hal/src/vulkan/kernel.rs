@@ -15,7 +15,7 @@ use super::undecorate::undecorate;
 use super::{atomics, spirv};
 use crate::common::exit::{self, Busy};
 use crate::common::wgsl::{self, Layout, Limit, Shader, ShaderLimits};
-use crate::{Code, ErrorKind, KernelInfo, Language, NativeKernel, Result};
+use crate::{Built, Code, ErrorKind, Language, NativeKernel, Result};
 
 /// Where a kernel reads its scalars.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,10 +42,7 @@ pub(super) struct VkKernel {
 impl NativeKernel for VkKernel {}
 
 /// SPIR-V is taken where a source has both forms, as only Vulkan can use it.
-pub(super) fn build(
-    gpu: &Arc<Gpu>,
-    source: &Code,
-) -> Result<Vec<(KernelInfo, Box<dyn NativeKernel>)>> {
+pub(super) fn build(gpu: &Arc<Gpu>, source: &Code) -> Result<Built> {
     let built = |mut info, layout: Layout, scalars, words: &[u32], unpushed: Option<_>| {
         atomics::check(words, gpu.handles.features)?;
         if !gpu.handles.features.null_descriptor {

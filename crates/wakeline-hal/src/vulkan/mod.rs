@@ -37,9 +37,8 @@ use waiter::WaitThread;
 use crate::common::exit;
 use crate::support::sync::Mutex;
 use crate::{
-    AnyPort, Backend, Code, Command, Found, Hole, Keep, Keeper, Kept, KernelInfo, Language, Memory,
-    NativeKernel, Origin, Place, Queue, RawDevice, RawStream, Result, VulkanHandles,
-    foreign_stream,
+    AnyPort, Backend, Built, Code, Command, Found, Hole, Keep, Keeper, Kept, Language, Memory,
+    Origin, Place, Queue, RawDevice, RawStream, Result, VulkanHandles, foreign_stream,
 };
 
 /// The most batches that a device keeps for streams to come.
@@ -163,7 +162,7 @@ impl Backend for Vulkan {
         4usize.is_multiple_of(pattern.len())
     }
 
-    fn build(&self, source: &Code) -> Result<Vec<(KernelInfo, Box<dyn NativeKernel>)>> {
+    fn build(&self, source: &Code) -> Result<Built> {
         let built = kernel::build(&self.0.gpu, source);
         exit::watch();
         built

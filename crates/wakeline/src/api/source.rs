@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
 use wakeline_hal::support::try_to_vec;
-use wakeline_hal::{Code, Language};
+use wakeline_hal::{Code, Language, NAMES};
 
-use crate::{CpuArgs, CpuBlock, Error, Result};
+use crate::{CpuArgs, CpuBlock, Define, Error, Result};
 
 /// The most bytes in one form of a source.
 const MAX_BYTES: usize = 256 << 20;
@@ -30,6 +31,8 @@ pub struct Source {
     code: Code,
     /// A form that is too large is not kept, and fails the build.
     refused: BTreeMap<Language, Error>,
+    /// The first mistake in any other call, which fails the build too.
+    mistake: Option<Error>,
 }
 
 impl Source {
@@ -129,10 +132,54 @@ impl Source {
         self.with(Language::SpirV, bytemuck::cast_slice(words.as_ref()))
     }
 
-    /// What a back end builds from, unless a form was too large. Not part of the stable API.
+    /// Sets a macro of OpenCL C, CUDA, HIP and MSL, an `override` of WGSL, or a specialisation constant
+    /// of SPIR-V. A form that does not use `name` ignores it.
+    pub fn define(mut self, name: impl AsRef<str>, value: impl Into<Define>) -> Self {
+        self.code.defines.insert(name.as_ref().trim().into(), value.into());
+        self
+    }
+
+    /// Gives the text that `#include "name"` finds.
+    pub fn header(mut self, name: impl AsRef<str>, text: impl AsRef<str>) -> Self {
+        let text = Arc::new(text.as_ref().as_bytes().to_vec());
+        self.code.headers.insert(name.as_ref().into(), text);
+        self
+    }
+
+    /// Adds a folder in which `#include` looks.
+    pub fn include_dir(mut self, path: impl AsRef<Path>) -> Self {
+        self.code.include_dirs.push(path.as_ref().into());
+        self
+    }
+
+    /// Adds flags for the compiler of one back end.
+    pub fn options(
+        mut self,
+        backend: impl AsRef<str>,
+        options: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Self {
+        let given = backend.as_ref();
+        let Some(backend) = NAMES.iter().find(|name| name.eq_ignore_ascii_case(given.trim()))
+        else {
+            let why = format_args!("options for {given:?}: the back ends are {}", NAMES.join(", "));
+            self.mistake.get_or_insert(Error::invalid(why));
+            return self;
+        };
+        let options = options.into_iter().map(|option| option.as_ref().trim().into());
+        self.code.options.entry(backend).or_default().extend(options);
+        self
+    }
+
+    /// Has CUDA or HIP compile a template, such as `twice<float>`, which is then found by that name.
+    pub fn instantiate(mut self, name: impl AsRef<str>) -> Self {
+        self.code.instances.push(name.as_ref().trim().into());
+        self
+    }
+
+    /// What a back end builds from, unless a call was refused. Not part of the stable API.
     #[doc(hidden)]
     pub fn into_code(self) -> Result<Code> {
-        self.refused.into_values().next().map_or(Ok(self.code), Err)
+        self.refused.into_values().next().or(self.mistake).map_or(Ok(self.code), Err)
     }
 }
 

@@ -3,12 +3,20 @@
 use std::sync::Arc;
 
 use wakeline_hal::support::{Deferred, unique_id};
-use wakeline_hal::{Code, Compiled, Error, Result};
+use wakeline_hal::{Code, Compiled, Error, NativeProgram, Result};
 
 use super::{DeviceState, nesting};
 
+/// What a build leaves.
+pub(crate) struct Outcome {
+    pub kernels: Vec<Arc<Compiled>>,
+    /// The kernels that the back end cannot run, and why.
+    pub refused: Vec<(String, Error)>,
+    pub native: Option<Deferred<Box<dyn NativeProgram>>>,
+}
+
 /// Compiles the form of `code` that `device` speaks. May block.
-pub(crate) fn build(device: &DeviceState, mut code: Code) -> Result<Vec<Arc<Compiled>>> {
+pub(crate) fn build(device: &DeviceState, mut code: Code) -> Result<Outcome> {
     // A text that nests too deeply is left out, as the back end may have another form to take.
     let (mut deepest, mut too_deep) = (0, None);
     for language in device.compiles {
@@ -31,9 +39,10 @@ pub(crate) fn build(device: &DeviceState, mut code: Code) -> Result<Vec<Arc<Comp
         device.note(&error);
         too_deep.unwrap_or(error)
     })?;
-    let kernels = built.into_iter().map(|(info, native)| {
+    let kernels = built.kernels.into_iter().map(|(info, native)| {
         let native = Deferred::new(native, &device.chores);
         Arc::new(Compiled { id: unique_id(), info, nesting: deepest, native })
     });
-    Ok(kernels.collect())
+    let native = built.program.map(|native| Deferred::new(native, &device.chores));
+    Ok(Outcome { kernels: kernels.collect(), refused: built.refused, native })
 }

@@ -18,7 +18,7 @@ use crate::metal::kernel::{Dialect, Reflection, Slot};
 pub struct Pipeline(pub(super) Object<dyn MTLComputePipelineState>);
 
 /// The error has the name of the call.
-type Built<T> = Result<T, (&'static str, Failure)>;
+type Called<T> = Result<T, (&'static str, Failure)>;
 
 fn by(call: &'static str) -> impl Fn(Retained<NSError>) -> (&'static str, Failure) {
     move |error| (call, failure(&error))
@@ -39,7 +39,7 @@ impl Device {
         &self,
         text: &str,
         dialect: Dialect,
-    ) -> Built<Vec<(Reflection, Pipeline)>> {
+    ) -> Called<Vec<(Reflection, Pipeline)>> {
         pooled(|| {
             let (text, options) = (NSString::from_str(text), self.options(dialect));
             let library = self.0.newLibraryWithSource_options_error(&text, Some(&options));
@@ -94,7 +94,7 @@ impl Device {
         &self,
         name: String,
         function: &ProtocolObject<dyn MTLFunction>,
-    ) -> Built<(Reflection, Pipeline)> {
+    ) -> Called<(Reflection, Pipeline)> {
         let (mut reflection, wanted) =
             (None, MTLPipelineOption::BindingInfo | MTLPipelineOption::BufferTypeInfo);
         // SAFETY: the function is a specialised kernel. What it does is for its launches to answer.

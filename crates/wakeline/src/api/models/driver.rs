@@ -12,8 +12,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use wakeline_core::loom::kit::*;
 use wakeline_hal::support::role::may_call_driver;
 use wakeline_hal::{
-    Argument, Backend, Backing, Code, Command, Fence, Hole, Keeper, Kept, KernelInfo, List, Memory,
-    NativeKernel, Origin, Part, Place, Queue, Taken,
+    Argument, Backend, Backing, Built, Code, Command, Fence, Hole, Keeper, Kept, KernelInfo, List,
+    Memory, NativeKernel, Origin, Part, Place, Queue, Taken,
 };
 
 use crate::{Bell, Error, Port, Progress, RawDevice, Result};
@@ -219,7 +219,7 @@ impl Backend for Driver {
     }
 
     /// Any source has one kernel, called `k`.
-    fn build(&self, _: &Code) -> Result<Vec<(KernelInfo, Box<dyn NativeKernel>)>> {
+    fn build(&self, _: &Code) -> Result<Built> {
         let info = KernelInfo {
             name: "k".into(),
             params: None,
@@ -232,7 +232,7 @@ impl Backend for Driver {
             fixed_block: None,
             shared: (0, 0),
         };
-        Ok(vec![(info, Box::new(Kernel))])
+        Ok(Built::from_iter([(info, Box::new(Kernel) as _)]))
     }
 
     fn fills(&self, _: &[u8]) -> bool {
