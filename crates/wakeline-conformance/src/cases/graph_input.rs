@@ -43,7 +43,6 @@ fn a_replays_arguments_are_checked(cx: &Context) -> Outcome {
     refused(replay(stream, graph, (Grid::linear(1), &x, &mut y)), &["argument 0", "not a grid"]);
     refused(replay(stream, graph, (1u32, &long, &mut y)), &["argument 1", "64 u32", "65 u32"]);
     refused(replay(stream, graph, (1u32, &floats, &mut y)), &["argument 1", "64 u32", "64 f32"]);
-    refused(replay(stream, graph, (1u32, long.slice(1..)?, &mut y)), &["argument 1", "byte 4"]);
     refused(replay(stream, graph, (1u32, &x, &y)), &["argument 2", "&mut"]);
     let theirs = elsewhere.zeros::<u32>(64)?;
     refused(replay(stream, graph, (1u32, &theirs, &mut y)), &["argument 1", "another device"]);
@@ -136,7 +135,6 @@ fn a_builder_validates_as_a_stream_does(cx: &Context) -> Outcome {
         &["does not fit"],
     );
     fails(graph.fill(&mut theirs, 1), InvalidInput, &["the graph is on another device"]);
-    fails(kernels.bump_in(&mut graph, y.slice_mut(1..)?), InvalidInput, &["argument 1", "byte 4"]);
     fails(Kernels::build(&elsewhere)?.bump_in(&mut graph, &mut y), InvalidInput, &["is a kernel"]);
     // SAFETY: it is refused.
     let huge = unsafe { graph.launch(&kernels.get("nothing"), Grid::new(1, 1 << 20), ()) };

@@ -1,6 +1,6 @@
 //! Kernels get their grids and arguments.
 
-use wakeline::{ArgList, SLICE_ALIGN, Value};
+use wakeline::{ArgList, Value};
 
 use super::prelude::*;
 
@@ -9,7 +9,6 @@ cases! {
     Once => [
         grids_of_one_to_three_dimensions_run_each_thread_once,
         structs_and_scalars_arrive_from_a_tuple_or_a_list,
-        aligned_slices_are_arguments,
         a_block_shares_memory,
     ],
 }
@@ -84,21 +83,6 @@ fn structs_and_scalars_arrive_from_a_tuple_or_a_list(cx: &Context) -> Outcome {
     }
     let expected = [1, 2, 3, 4, -5i32 as u32, 6, 0.5f32.to_bits()];
     assert_eq!([read(&stream, &a)?, read(&stream, &b)?], [expected; 2]);
-    Ok(())
-}
-
-fn aligned_slices_are_arguments(cx: &Context) -> Outcome {
-    const STEP: usize = SLICE_ALIGN / size_of::<u32>();
-    let (device, stream) = cx.open()?;
-    let (kernels, data) = (Kernels::build(&device)?, Vec::from_iter(0..5 * STEP as u32));
-    let (x, mut y) = (stream.upload(&data)?, stream.zeros(data.len())?);
-    let mut expected = vec![0; data.len()];
-    for (from, to) in [(STEP, 0), (0, STEP), (2 * STEP, 3 * STEP)] {
-        kernels.add(&stream, 1, x.slice(from..)?, y.slice_mut(to..to + 9)?)?;
-        expected[to..to + 9].copy_from_slice(&data[from + 1..from + 10]);
-    }
-    assert_eq!(read(&stream, &y)?, expected);
-    fails(kernels.bump(&stream, y.slice_mut(1..)?), InvalidInput, &["argument 1", "256"]);
     Ok(())
 }
 

@@ -87,6 +87,7 @@ mod order;
 mod pipeline;
 mod scale;
 mod shaders;
+mod slices;
 mod soak;
 mod threading;
 mod transfer;
@@ -103,6 +104,7 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
     let topics = [
         transfer::CASES,
         launch::CASES,
+        slices::CASES,
         input::CASES,
         graphs::CASES,
         graph_input::CASES,

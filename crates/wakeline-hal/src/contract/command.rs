@@ -1,5 +1,6 @@
 //! The work that a queue is given.
 
+use std::alloc::Layout;
 use std::any::{Any, TypeId};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -130,12 +131,12 @@ impl Region {
 
 /// A Rust type, known at run time.
 #[derive(Clone, Copy)]
-pub struct Type(fn() -> (TypeId, &'static str, usize));
+pub struct Type(fn() -> (TypeId, &'static str, Layout));
 
 impl Type {
     /// The type `T`.
     pub fn of<T: 'static>() -> Self {
-        Self(|| (TypeId::of::<T>(), std::any::type_name::<T>(), size_of::<T>()))
+        Self(|| (TypeId::of::<T>(), std::any::type_name::<T>(), Layout::new::<T>()))
     }
 
     /// Whether it is `T`.
@@ -150,7 +151,12 @@ impl Type {
 
     /// Its size in bytes.
     pub fn size(self) -> usize {
-        self.0().2
+        self.0().2.size()
+    }
+
+    /// Its alignment in bytes.
+    pub fn align(self) -> usize {
+        self.0().2.align()
     }
 }
 

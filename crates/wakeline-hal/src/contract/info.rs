@@ -66,6 +66,16 @@ pub struct DeviceInfo {
     pub memory: usize,
     /// The most bytes in one buffer.
     pub max_buffer: usize,
+    /// A slice that a kernel is given starts a multiple of this many bytes into its buffer. It is a
+    /// power of two.
+    ///
+    /// It is 1 where kernels take plain addresses, as on the CPU, CUDA and HIP. A slice is still
+    /// aligned for its own elements there, and a kernel that reads it as a wider type, such as
+    /// `float4`, needs that type's alignment.
+    ///
+    /// An OpenCL device may want more than [`SLICE_ALIGN`](crate::SLICE_ALIGN). It takes multiples of
+    /// that too, but the kernel then works on a copy of the slice.
+    pub slice_align: usize,
 }
 
 impl fmt::Display for DeviceInfo {

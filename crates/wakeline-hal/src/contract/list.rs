@@ -124,8 +124,9 @@ pub struct Hole {
     pub input: usize,
 }
 
-/// A part of a command. A region in a hole keeps its length, and its offset changes only by
-/// multiples of [`SLICE_ALIGN`](crate::SLICE_ALIGN).
+/// A part of a command. A region in a hole keeps its length, and its offset changes only by multiples
+/// of the device's [`slice_align`](crate::DeviceInfo::slice_align) or of
+/// [`SLICE_ALIGN`](crate::SLICE_ALIGN).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Part {
     /// The region that a copy reads.

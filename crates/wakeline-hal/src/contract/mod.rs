@@ -30,8 +30,8 @@ use wakeline_core::Port;
 
 use crate::{Error, Result};
 
-/// A slice given to a kernel starts a multiple of this many bytes into its buffer, on every back
-/// end. Copies and fills take any slice.
+/// On every device, a kernel takes a slice that starts a multiple of this many bytes into its buffer.
+/// Most devices need less: see [`DeviceInfo::slice_align`]. Copies and fills take any slice.
 pub const SLICE_ALIGN: usize = 256;
 
 /// A device that is present, and the way to open it.

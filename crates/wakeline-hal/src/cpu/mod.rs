@@ -53,6 +53,7 @@ pub(super) fn find() -> Found {
         max_shared: MAX_SHARED,
         memory: host_total(),
         max_buffer: host_total(),
+        slice_align: 1,
     };
     let open = move |_| -> Result<Arc<dyn Backend>> {
         let workers = ThreadPool::start("wakeline-cpu", usize::MAX)?;

@@ -122,6 +122,7 @@ fn describe(driver: &Driver, index: c_int) -> Result<Hardware> {
         max_shared: size(sys::MAX_SHARED)?,
         memory,
         max_buffer: memory,
+        slice_align: 1,
     };
     Ok(Hardware {
         device,

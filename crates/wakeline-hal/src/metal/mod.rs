@@ -40,6 +40,8 @@ struct Facts {
     system: String,
     architecture: Option<String>,
     unified: bool,
+    /// Whether it is one of Apple's own GPUs, and not AMD's or Intel's.
+    is_apple: bool,
     cores: Option<usize>,
     max_block: [usize; 3],
     max_shared: usize,
@@ -112,6 +114,9 @@ fn found(device: native::Device, index: usize, owner: Option<Keep>) -> Found {
         max_shared: facts.max_shared,
         memory: facts.memory,
         max_buffer: facts.max_buffer.saturating_sub(memory::MAX_PADDING),
+        // Metal has no query for it. A `device` pointer needs at most 16 bytes. So does a `constant`
+        // one on Apple's GPUs, and on others it needs up to 256.
+        slice_align: if facts.is_apple { 16 } else { crate::SLICE_ALIGN },
     };
     Found {
         info,

@@ -137,6 +137,7 @@ impl Device {
             system: "0".into(),
             architecture: None,
             unified: true,
+            is_apple: true,
             cores: None,
             max_block: [1024; 3],
             max_shared: 32 << 10,

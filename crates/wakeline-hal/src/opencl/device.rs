@@ -137,5 +137,12 @@ fn describe(device: cl_device_id, index: usize) -> Result<DeviceInfo> {
         max_shared: size(device, CL_DEVICE_LOCAL_MEM_SIZE)?,
         memory: size(device, CL_DEVICE_GLOBAL_MEM_SIZE)?,
         max_buffer: size(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE)?,
+        slice_align: sub_buffer_align(device)?,
     })
+}
+
+/// Sub-buffers start at multiples of this many bytes.
+pub(super) fn sub_buffer_align(device: cl_device_id) -> Result<usize> {
+    let bits = property::<u32>(device, CL_DEVICE_MEM_BASE_ADDR_ALIGN)?;
+    Ok((bits as usize / 8).next_power_of_two())
 }

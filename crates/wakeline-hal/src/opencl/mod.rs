@@ -87,13 +87,12 @@ fn open(
     let context = context.map_or_else(|| create_context(device), Ok)?;
     exit::watch();
     let sides = property::<Vec<usize>>(device, CL_DEVICE_MAX_WORK_ITEM_SIZES)?;
-    let align = (property::<u32>(device, CL_DEVICE_MEM_BASE_ADDR_ALIGN)? as usize / 8).max(1);
     let version = property::<String>(device, CL_DEVICE_VERSION)?;
     Ok(Arc::new(OpenCl(Arc::new(Context {
         mapper: Mutex::new(queue::create(&context, device)?),
         context,
         device,
-        align,
+        align: device::sub_buffer_align(device)?,
         releases_views: view::may_release(
             &version,
             &property::<String>(device, CL_DRIVER_VERSION)?,

@@ -164,6 +164,8 @@ pub(super) fn describe(instance: &ash::Instance, physical: vk::PhysicalDevice) -
         memory: heap as usize,
         // A buffer is made of whole words, and the one that stages it is padded.
         max_buffer: heap.min(largest.saturating_sub(SLICE_ALIGN as u64)) as usize & !3,
+        // A shader sees whole words, so a slice must not start within one.
+        slice_align: limits.min_storage_buffer_offset_alignment.max(4) as usize,
     };
     let in_compute = v11.subgroup_supported_stages.contains(vk::ShaderStageFlags::COMPUTE);
     let subgroups = if in_compute { v11.subgroup_supported_operations } else { Default::default() };

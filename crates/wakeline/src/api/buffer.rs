@@ -88,7 +88,8 @@ impl<T: Element> Buffer<T> {
         Device::of(&self.allocation.device)
     }
 
-    /// A part of it to read.
+    /// A part of it to read. One for a kernel starts at a multiple of the device's
+    /// [`slice_align`](crate::DeviceInfo::slice_align) in bytes.
     ///
     /// ```
     /// let buffer = wakeline::Device::open("cpu")?.stream()?.zeros::<f32>(1000)?;

@@ -85,7 +85,8 @@ impl GraphBuilder {
     }
 
     /// A placeholder for a buffer of `len` elements, or for such a slice that starts at a multiple of
-    /// [`SLICE_ALIGN`](crate::SLICE_ALIGN). It has no memory, and can be sliced as any buffer can.
+    /// the device's [`slice_align`](crate::DeviceInfo::slice_align). It has no memory, and can be sliced
+    /// as any buffer can.
     ///
     /// If no buffer of the device could be so long, the calls that follow fail.
     pub fn slot<T: Element>(&mut self, len: usize) -> Buffer<T> {

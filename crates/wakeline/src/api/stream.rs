@@ -73,9 +73,9 @@ impl Stream {
     /// ```
     ///
     /// # Safety
-    /// The arguments have the number and the types that the kernel expects. It stays within its
-    /// buffers, writes only those passed as `&mut` or as a [`SliceMut`](crate::SliceMut), and has no
-    /// data race.
+    /// The arguments have the number and the types that the kernel expects, and each slice is aligned
+    /// for the type that the kernel reads it as. The kernel stays within its buffers, writes only those
+    /// passed as `&mut` or as a [`SliceMut`](crate::SliceMut), and has no data race.
     ///
     /// A kernel that is already in the driver may still run after earlier work has failed, and
     /// then finds any bytes in what that work was to write. If such a failure can happen, the

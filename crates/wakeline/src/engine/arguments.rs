@@ -3,7 +3,7 @@
 use std::fmt;
 
 use smallvec::SmallVec;
-use wakeline_hal::{Argument, Error, KernelInfo, Parameter, Result, SLICE_ALIGN};
+use wakeline_hal::{Argument, DeviceInfo, Error, KernelInfo, Parameter, Result, SLICE_ALIGN};
 
 use super::calls::Sink;
 use super::tracking::Use;
@@ -60,20 +60,21 @@ impl<'a> Arguments<'a> {
         })
     }
 
+    /// Checks that each slice starts where the kernel called `name` can take it on `device`.
+    #[inline]
+    pub fn check_starts(&self, name: &str, device: &DeviceInfo) -> Result<()> {
+        self.buffers().filter(|(_, span)| span.bytes > 0).try_for_each(|(index, span)| {
+            check_start(span.offset, device).map_err(|why| {
+                Error::invalid(format_args!("argument {index} of kernel {name:?} {why}"))
+            })
+        })
+    }
+
     pub fn check_params(&self, kernel: &KernelInfo) -> Result<()> {
         let name = &kernel.name;
         let refuse = |index: usize, why: fmt::Arguments<'_>| {
             Err(Error::invalid(format_args!("argument {index} of kernel {name:?} {why}")))
         };
-        let misaligned =
-            |span: &Span<'_>| span.bytes > 0 && !span.offset.is_multiple_of(SLICE_ALIGN);
-        if let Some((index, Span { offset, .. })) =
-            self.buffers().find(|(_, span)| misaligned(span))
-        {
-            let why =
-                format_args!("is a slice at byte {offset}, which is no multiple of {SLICE_ALIGN}");
-            return refuse(index, why);
-        }
         let Some(params) = &kernel.params else { return Ok(()) };
         if let [Parameter::Binding { .. } | Parameter::Member { .. }, ..] = params[..] {
             return super::bindings::check(params, self).or_else(|wrong| match wrong {
@@ -113,4 +114,18 @@ impl<'a> Arguments<'a> {
             _ => Ok(()),
         })
     }
+}
+
+/// Checks that the kernels of `device` take a slice that starts `offset` bytes into its buffer.
+#[inline]
+pub(super) fn check_start(offset: usize, device: &DeviceInfo) -> Result<(), String> {
+    // It is a power of two, and a mask costs a launch less than a division.
+    let align = device.slice_align.min(SLICE_ALIGN);
+    if offset & (align - 1) == 0 {
+        return Ok(());
+    }
+    Err(format!(
+        "is a slice at byte {offset}, and on {device} it must start at a multiple of {align} \
+         ({SLICE_ALIGN} serves on every device)"
+    ))
 }

@@ -67,6 +67,7 @@ pub(super) fn check_launch<S: Sink>(
     let name = &kernel.info.name;
     sink.device().check_owns(device, format_args!("{name:?} is a kernel"), S::NAME)?;
     args.check_usable(sink, format_args!("kernel {name:?}"))?;
+    args.check_starts(name, &sink.device().info)?;
     args.check_params(&kernel.info)
 }
 

@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use wakeline_core::Signature;
 use wakeline_hal::support::unique_id;
-use wakeline_hal::{Command, Error, Foreign, Hole, Parameter, Part, Region, Result, Type};
+use wakeline_hal::{
+    Argument, Command, Error, Foreign, Hole, Parameter, Part, Region, Result, SLICE_ALIGN, Type,
+};
 
 use super::calls::{self, KernelOn, Sink};
 use super::graph::{GraphState, Input, SlotUse};
@@ -154,7 +156,8 @@ impl Draft {
         }
         for (span, access) in uses.iter().filter(|(span, _)| span.bytes > 0) {
             if let Some(used) = self.slot_of(span) {
-                let used = used.get_or_insert(SlotUse { access: *access, overruns: false });
+                let used =
+                    used.get_or_insert(SlotUse { access: *access, overruns: false, align: 1 });
                 used.access = used.access.then(*access);
             } else if span.allocation.placeholder.is_none() {
                 let named = self.named.entry(Arc::as_ptr(span.allocation).addr());
@@ -164,9 +167,13 @@ impl Draft {
         }
         let args = (0..command.args_mut().len()).map(Part::Argument);
         for part in [Part::From, Part::To].into_iter().chain(args) {
+            let align = alignment(&mut command, part);
             let Some(Region { block, offset, .. }) = command.region_mut(part) else { continue };
             match (&**block as &dyn Any).downcast_ref().map(|it: &Placeholder| it.stands_for) {
                 Some(StandsFor::Input(input)) => {
+                    if let Input::Slot { used: Some(used), .. } = &mut self.inputs[input] {
+                        used.align = used.align.max(align);
+                    }
                     let filler = Filler::Slot { offset: *offset, vacant: block.clone() };
                     self.template.holes.push((Hole { command: place, part, input }, filler));
                 }
@@ -188,6 +195,18 @@ impl Draft {
         let named = Vec::from_iter(self.named.into_values());
         self.template.named = named.iter().filter_map(|(named, _)| named.0.block.clone()).collect();
         Ok((GraphState::new(self.id, self.device, self.template, self.inputs, named), self.seeds))
+    }
+}
+
+/// The alignment that `command` needs of the memory in `part`, whatever the device.
+fn alignment(command: &mut Command, part: Part) -> usize {
+    match (command, part) {
+        (Command::Fill { pattern, .. }, _) => SLICE_ALIGN.min(1 << pattern.len().trailing_zeros()),
+        (command, Part::Argument(index)) => match command.args_mut()[index] {
+            Argument::Buffer { element, .. } => element.align(),
+            _ => 1,
+        },
+        _ => 1,
     }
 }
 

@@ -6,8 +6,9 @@ use std::sync::{Arc, Weak};
 
 use smallvec::SmallVec;
 use wakeline_hal::support::sync::Mutex;
-use wakeline_hal::{Argument, Command, Error, ErrorKind, Result, SLICE_ALIGN, Type};
+use wakeline_hal::{Argument, Command, Error, ErrorKind, Result, Type};
 
+use super::arguments::check_start;
 use super::backlog::Cost;
 use super::calls::Sink;
 use super::op::{Action, Op, load_over};
@@ -63,6 +64,9 @@ pub(super) struct SlotUse {
     /// Whether a kernel that writes whole 4-byte words gets a part of the slot that ends within a word, and
     /// so may write past that end.
     pub overruns: bool,
+    /// The most alignment that a command needs of it. That is more than its own elements have if it
+    /// was cast to a wider type.
+    pub align: usize,
 }
 
 pub(crate) struct GraphState {
@@ -228,8 +232,12 @@ fn add_slot<'a>(
     if used.access != Access::Read && !writable {
         return Err("is written by the graph, so it must be passed as &mut".into());
     }
-    if !offset.is_multiple_of(SLICE_ALIGN) {
-        return Err(format!("is a slice at byte {offset}, which is no multiple of {SLICE_ALIGN}"));
+    check_start(offset, &allocation.device.info)?;
+    if !offset.is_multiple_of(used.align) {
+        return Err(format!(
+            "is a slice at byte {offset}, and the graph uses it as a type that is aligned to {}",
+            used.align
+        ));
     }
     if used.overruns && offset + bytes < allocation.bytes {
         return Err(format!(

@@ -11,8 +11,8 @@ use objc2_io_kit::{
     IOServiceGetMatchingService,
 };
 use objc2_metal::{
-    MTLArchitecture, MTLBuffer, MTLCommandQueue, MTLCopyAllDevices, MTLDevice, MTLResourceOptions,
-    MTLSize,
+    MTLArchitecture, MTLBuffer, MTLCommandQueue, MTLCopyAllDevices, MTLDevice, MTLGPUFamily,
+    MTLResourceOptions, MTLSize,
 };
 
 use super::{Object, pooled};
@@ -69,6 +69,7 @@ impl Device {
                 system: format!("{}.{}", system.majorVersion, system.minorVersion),
                 architecture: available!(macos = 14.0).then(architecture).flatten(),
                 unified: device.hasUnifiedMemory(),
+                is_apple: device.supportsFamily(MTLGPUFamily::Apple7),
                 cores: cores(device.registryID()),
                 max_block: [width, height, depth],
                 max_shared: device.maxThreadgroupMemoryLength(),
