@@ -41,6 +41,29 @@ fn devices_accounts_for_every_back_end() {
 }
 
 #[test]
+fn devices_tells_what_kernels_can_use() {
+    let text = run(&mut command(&["devices"])).1;
+    let list: Value = serde_json::from_str(&run(&mut command(&["devices", "--json"])).1).unwrap();
+    for (info, entry) in wakeline::devices().iter().zip(list["devices"].as_array().unwrap()) {
+        let lines = Vec::from_iter(text.split_once(&format!("{info} ")).unwrap().1.lines());
+        assert!(lines[2].ends_with(&format!("slice alignment {}", info.slice_align)), "{text}");
+        let (has, lacks) = lines[3].split_once("lacks").unwrap_or((lines[3], ""));
+        for (key, word, claimed) in [
+            ("float16", "half", info.float16),
+            ("float64", "double", info.float64),
+            ("int64_atomics", "64-bit atomics", info.int64_atomics),
+            ("subgroups", "subgroups", info.subgroups),
+        ] {
+            assert_eq!(entry[key], claimed, "{key} of {info}");
+            assert_eq!((has.contains(word), lacks.contains(word)), (claimed, !claimed), "{text}");
+        }
+        assert_eq!(entry["subgroup_size"], json!(info.subgroup_size));
+        assert_eq!(entry["max_binding_bytes"], info.max_binding);
+        assert_eq!(entry["slice_align_bytes"], info.slice_align);
+    }
+}
+
+#[test]
 fn check_covers_every_device_by_default() {
     let (code, text, _) = run(&mut command(&["check", QUICK]));
     assert_eq!(code, Some(0), "{text}");

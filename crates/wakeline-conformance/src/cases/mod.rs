@@ -68,6 +68,7 @@ mod events;
 mod exit;
 mod failure;
 mod faults;
+mod features;
 mod graph_faults;
 mod graph_input;
 mod graphs;
@@ -105,6 +106,7 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         transfer::CASES,
         launch::CASES,
         slices::CASES,
+        features::CASES,
         input::CASES,
         graphs::CASES,
         graph_input::CASES,

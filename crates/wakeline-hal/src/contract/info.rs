@@ -38,6 +38,10 @@ impl fmt::Display for DeviceKind {
 /// fn describe(info: &DeviceInfo) -> String {
 ///     format!("{info} is {}, with {} MiB", info.name, info.memory >> 20)
 /// }
+///
+/// fn narrowest_float(info: &DeviceInfo) -> &str {
+///     if info.float16 { "half" } else { "float" }
+/// }
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -66,6 +70,8 @@ pub struct DeviceInfo {
     pub memory: usize,
     /// The most bytes in one buffer.
     pub max_buffer: usize,
+    /// The most bytes of a buffer that one argument of a kernel may have. Pass a longer buffer in slices.
+    pub max_binding: usize,
     /// A slice that a kernel is given starts a multiple of this many bytes into its buffer. It is a
     /// power of two.
     ///
@@ -76,6 +82,17 @@ pub struct DeviceInfo {
     /// An OpenCL device may want more than [`SLICE_ALIGN`](crate::SLICE_ALIGN). It takes multiples of
     /// that too, but the kernel then works on a copy of the slice.
     pub slice_align: usize,
+    /// Whether kernels can compute with 16-bit floats: `half`, or `f16` in WGSL.
+    pub float16: bool,
+    /// Whether kernels can compute with 64-bit floats: `double`, or `f64` in WGSL.
+    pub float64: bool,
+    /// Whether kernels have atomic operations on 64-bit integers in buffers.
+    pub int64_atomics: bool,
+    /// Whether kernels have operations across a subgroup, which is also called a warp or a SIMD-group.
+    pub subgroups: bool,
+    /// The threads in a subgroup. It is `None` if there are no subgroups, or if the compiler chooses a
+    /// size for each kernel, as on OpenCL.
+    pub subgroup_size: Option<usize>,
 }
 
 impl fmt::Display for DeviceInfo {

@@ -53,7 +53,14 @@ pub(super) fn find() -> Found {
         max_shared: MAX_SHARED,
         memory: host_total(),
         max_buffer: host_total(),
+        max_binding: host_total(),
         slice_align: 1,
+        // Kernels are Rust, which has no 16-bit float.
+        float16: false,
+        float64: true,
+        int64_atomics: cfg!(target_has_atomic = "64"),
+        subgroups: false,
+        subgroup_size: None,
     };
     let open = move |_| -> Result<Arc<dyn Backend>> {
         let workers = ThreadPool::start("wakeline-cpu", usize::MAX)?;

@@ -122,7 +122,14 @@ fn describe(driver: &Driver, index: c_int) -> Result<Hardware> {
         max_shared: size(sys::MAX_SHARED)?,
         memory,
         max_buffer: memory,
+        max_binding: memory,
         slice_align: 1,
+        float16: api == Api::Hip || capability >= 53,
+        // Every GPU that CUDA 12 or ROCm 5 runs on has these.
+        float64: true,
+        int64_atomics: true,
+        subgroups: true,
+        subgroup_size: Some(size(sys::WARP_SIZE)?),
     };
     Ok(Hardware {
         device,

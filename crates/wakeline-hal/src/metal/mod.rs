@@ -101,6 +101,7 @@ pub(super) unsafe fn device_of(queue: *mut c_void) -> Result<RawDevice> {
 
 fn found(device: native::Device, index: usize, owner: Option<Keep>) -> Found {
     let facts = device.facts();
+    let max_buffer = facts.max_buffer.saturating_sub(memory::MAX_PADDING);
     let info = DeviceInfo {
         backend: "metal",
         index,
@@ -113,10 +114,19 @@ fn found(device: native::Device, index: usize, owner: Option<Keep>) -> Found {
         max_block_threads: facts.max_block[0],
         max_shared: facts.max_shared,
         memory: facts.memory,
-        max_buffer: facts.max_buffer.saturating_sub(memory::MAX_PADDING),
+        max_buffer,
+        // MSL takes more than WGSL, and this serves both.
+        max_binding: max_buffer.min(translate::MAX_BINDING),
         // Metal has no query for it. A `device` pointer needs at most 16 bytes. So does a `constant`
         // one on Apple's GPUs, and on others it needs up to 256.
         slice_align: if facts.is_apple { 16 } else { crate::SLICE_ALIGN },
+        float16: true,
+        float64: false,
+        // Apple's later GPUs have a minimum and a maximum of 64 bits, but no other operation.
+        int64_atomics: false,
+        subgroups: true,
+        // On other GPUs the width depends on the pipeline.
+        subgroup_size: facts.is_apple.then_some(32),
     };
     Found {
         info,

@@ -15,6 +15,9 @@ use crate::{KernelInfo, Result};
 /// The entries of a kernel's table of buffers.
 const SLOTS: usize = 31;
 
+/// The most bytes in a binding: whole words, whose count of bytes has 32 bits.
+pub(super) const MAX_BINDING: usize = u32::MAX as usize - 3;
+
 /// What every GPU has that macOS 13 runs on.
 const ALLOWED: Capabilities = Capabilities::SHADER_FLOAT16
     .union(Capabilities::SHADER_INT16)
@@ -46,7 +49,7 @@ pub(super) fn to_msl(code: &[u8], facts: &Facts) -> Result<Vec<Translation>> {
         blocks: Limit { name: "the limit", most: KernelInfo::MAX_BLOCKS },
         shared: Limit { name: "maxThreadgroupMemoryLength", most: facts.max_shared },
         buffers: Limit { name: "what Metal's table of buffers leaves", most: SLOTS - 2 },
-        buffer_bytes: Limit { name: "the most that WGSL addresses", most: u32::MAX as usize - 3 },
+        buffer_bytes: Limit { name: "the most that WGSL addresses", most: MAX_BINDING },
         scalar_bytes: Limit { name: "the limit of setBytes", most: MAX_BYTES },
     };
     wgsl::compile(code, ALLOWED, &limits)?.into_iter().map(translate).collect()

@@ -119,6 +119,9 @@ fn describe(device: cl_device_id, index: usize) -> Result<DeviceInfo> {
     };
     let version: Vec<_> =
         version.split([' ', '(']).filter(|word| !word.is_empty()).take(3).collect();
+    let extensions = property::<String>(device, CL_DEVICE_EXTENSIONS)?;
+    let has = |wanted| extensions.split_whitespace().any(|extension| extension == wanted);
+    let max_buffer = size(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE)?;
     Ok(DeviceInfo {
         backend: "opencl",
         index,
@@ -136,8 +139,17 @@ fn describe(device: cl_device_id, index: usize) -> Result<DeviceInfo> {
         max_block_threads: property(device, CL_DEVICE_MAX_WORK_GROUP_SIZE)?,
         max_shared: size(device, CL_DEVICE_LOCAL_MEM_SIZE)?,
         memory: size(device, CL_DEVICE_GLOBAL_MEM_SIZE)?,
-        max_buffer: size(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE)?,
+        max_buffer,
+        max_binding: max_buffer,
         slice_align: sub_buffer_align(device)?,
+        float16: has("cl_khr_fp16"),
+        float64: has("cl_khr_fp64"),
+        int64_atomics: has("cl_khr_int64_base_atomics") && has("cl_khr_int64_extended_atomics"),
+        // From OpenCL 2.1 on, a device may have them without listing an extension.
+        subgroups: has("cl_khr_subgroups")
+            || has("cl_intel_subgroups")
+            || property::<u32>(device, CL_DEVICE_MAX_NUM_SUB_GROUPS).is_ok_and(|most| most > 0),
+        subgroup_size: None,
     })
 }
 

@@ -109,8 +109,8 @@ impl Error {
     }
 
     /// The same text as a first cause, so that a later error shows all of it.
-    #[cfg(any(feature = "cuda", feature = "hip"))]
-    pub(crate) fn as_first_cause(&self) -> Self {
+    #[doc(hidden)]
+    pub fn as_first_cause(&self) -> Self {
         let Inner { kind, vendor, .. } = *self.0;
         Self(Arc::new(Inner { kind, message: self.to_string(), vendor, cause: None }))
     }

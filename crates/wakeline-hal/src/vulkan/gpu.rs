@@ -9,12 +9,13 @@ use ash::vk::Handle;
 use ash::{ext, khr, vk};
 
 use super::clock::DeviceClock;
+use super::features::{self, Offered, every};
 use super::handle::Call;
 use super::instance::{self, Adapter};
 use super::memory::Heaps;
 use crate::common::exit::Busy;
 use crate::support::sync::OnceLock;
-use crate::{DeviceKind, Error, ErrorKind, Keep, Result, VulkanFeatures, VulkanHandles};
+use crate::{DeviceKind, Error, ErrorKind, Keep, Result, VulkanHandles};
 
 /// Streams share at most this many of the driver's queues. Each costs time and memory to make.
 const MOST_QUEUES: u32 = 4;
@@ -65,46 +66,10 @@ impl Gpu {
     /// A device of our own, with its queues.
     pub fn create(adapter: Adapter) -> Result<(Arc<Self>, Vec<vk::Queue>)> {
         let (instance, physical) = (instance::shared()?, adapter.physical);
-        let mut has11 = vk::PhysicalDeviceVulkan11Features::default();
-        let mut has12 = vk::PhysicalDeviceVulkan12Features::default();
-        let mut robust = vk::PhysicalDeviceRobustness2FeaturesEXT::default();
-        let mut all =
-            vk::PhysicalDeviceFeatures2::default().push_next(&mut has11).push_next(&mut has12);
         let offers = |extension| instance::has(&adapter.extensions, extension);
-        if offers(ext::robustness2::NAME) {
-            all = all.push_next(&mut robust);
-        }
-        // SAFETY: the device is the instance's, and knows each structure in the chain.
-        unsafe { instance.get_physical_device_features2(physical, &mut all) };
-        let has10 = all.features;
-        let every = |flags: &[vk::Bool32]| !flags.contains(&vk::FALSE);
-        let (words, bytes) = (
-            every(&[
-                has11.storage_buffer16_bit_access,
-                has11.uniform_and_storage_buffer16_bit_access,
-            ]),
-            every(&[
-                has12.storage_buffer8_bit_access,
-                has12.uniform_and_storage_buffer8_bit_access,
-            ]),
-        );
+        let Offered { features, has11, has12, words, bytes } =
+            Offered::query(instance, physical, adapter.version, &adapter.extensions);
         let is13 = adapter.version >= vk::API_VERSION_1_3;
-        let features = VulkanFeatures {
-            int8: bytes && every(&[has12.shader_int8]),
-            int16: words && every(&[has10.shader_int16]),
-            int64: every(&[has10.shader_int64]),
-            int64_atomics: every(&[
-                has10.shader_int64,
-                has12.shader_buffer_int64_atomics,
-                has12.shader_shared_int64_atomics,
-            ]),
-            int64_buffer_atomics: every(&[has10.shader_int64, has12.shader_buffer_int64_atomics]),
-            float16: words && every(&[has12.shader_float16]),
-            float64: every(&[has10.shader_float64]),
-            dot_product: is13,
-            maintenance4: is13,
-            null_descriptor: every(&[robust.null_descriptor]),
-        };
         let use10 = vk::PhysicalDeviceFeatures::default()
             .shader_int16(features.int16)
             .shader_int64(features.int64)
@@ -207,7 +172,9 @@ impl Gpu {
         };
         let physical = handle(handles.physical_device);
         let listed = instance::list(&instance)?.into_iter().find(|one| one.physical == physical);
-        let adapter = listed.map_or_else(|| instance::describe(&instance, physical), Ok)?;
+        let mut adapter = listed.map_or_else(|| instance::describe(&instance, physical), Ok)?;
+        // Kernels have only what the other library has enabled.
+        features::claim(&mut adapter.info, handles.features);
         let family = adapter.families.get(handles.queue_family as usize);
         if !family.is_some_and(|family| family.queue_flags.contains(vk::QueueFlags::COMPUTE)) {
             let (name, family) = (&adapter.info.name, handles.queue_family);

@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use ash::{amd, khr, nv, vk};
 
+use super::features::{self, Offered};
 use super::handle::Call;
 use crate::common::exit;
 use crate::support::fork::Process;
@@ -70,8 +71,6 @@ pub(super) struct Adapter {
     pub limits: vk::PhysicalDeviceLimits,
     pub families: Vec<vk::QueueFamilyProperties>,
     pub extensions: Vec<vk::ExtensionProperties>,
-    /// What subgroups can do in a compute shader.
-    pub subgroups: vk::SubgroupFeatureFlags,
     /// Whether a wait for any of several semaphores sleeps. Where Mesa emulates timelines, as on
     /// lavapipe, it spins. Only the kernel's own timelines can be exported, which tells them apart.
     pub sleeps_on_many: bool,
@@ -147,7 +146,10 @@ pub(super) fn describe(instance: &ash::Instance, physical: vk::PhysicalDevice) -
     let heap = heap.unwrap_or(0).min(isize::MAX as u64);
     let driver = [v12.driver_name_as_c_str(), v12.driver_info_as_c_str()].map(text).join(" ");
     let largest = v11.max_memory_allocation_size.min(v13.max_buffer_size);
-    let info = DeviceInfo {
+    // A buffer is made of whole words, and the one that stages it is padded.
+    let max_buffer = heap.min(largest.saturating_sub(SLICE_ALIGN as u64)) as usize & !3;
+    let subgroups = features::has_subgroups(&v11);
+    let mut info = DeviceInfo {
         backend: "vulkan",
         index: 0,
         name,
@@ -162,15 +164,19 @@ pub(super) fn describe(instance: &ash::Instance, physical: vk::PhysicalDevice) -
         max_block_threads: limits.max_compute_work_group_invocations as usize,
         max_shared: limits.max_compute_shared_memory_size as usize,
         memory: heap as usize,
-        // A buffer is made of whole words, and the one that stages it is padded.
-        max_buffer: heap.min(largest.saturating_sub(SLICE_ALIGN as u64)) as usize & !3,
+        max_buffer,
+        max_binding: max_buffer.min(limits.max_storage_buffer_range as usize & !3),
         // A shader sees whole words, so a slice must not start within one.
         slice_align: limits.min_storage_buffer_offset_alignment.max(4) as usize,
+        float16: false,
+        float64: false,
+        int64_atomics: false,
+        subgroups,
+        subgroup_size: subgroups.then_some(v11.subgroup_size as usize),
     };
-    let in_compute = v11.subgroup_supported_stages.contains(vk::ShaderStageFlags::COMPUTE);
-    let subgroups = if in_compute { v11.subgroup_supported_operations } else { Default::default() };
+    features::claim(&mut info, Offered::query(instance, physical, version, &extensions).features);
     let sleeps_on_many = exports_timelines(instance, physical);
-    Ok(Adapter { physical, info, version, limits, families, extensions, subgroups, sleeps_on_many })
+    Ok(Adapter { physical, info, version, limits, families, extensions, sleeps_on_many })
 }
 
 fn exports_timelines(instance: &ash::Instance, physical: vk::PhysicalDevice) -> bool {

@@ -106,11 +106,7 @@ fn limits(gpu: &Gpu, pushes: bool) -> ShaderLimits {
 }
 
 fn capabilities(gpu: &Gpu) -> Capabilities {
-    use vk::SubgroupFeatureFlags as Can;
     let has = gpu.handles.features;
-    // WGSL's subgroups come as one extension.
-    let moves = Can::SHUFFLE | Can::SHUFFLE_RELATIVE | Can::QUAD;
-    let subgroups = Can::BASIC | Can::VOTE | Can::ARITHMETIC | Can::BALLOT | moves;
     let atomics =
         Capabilities::SHADER_INT64_ATOMIC_ALL_OPS | Capabilities::SHADER_INT64_ATOMIC_MIN_MAX;
     let optional = [
@@ -119,10 +115,7 @@ fn capabilities(gpu: &Gpu) -> Capabilities {
         (has.any_int64_atomics(), atomics),
         (has.float16, Capabilities::SHADER_FLOAT16),
         (has.float64, Capabilities::FLOAT64),
-        (
-            gpu.adapter.subgroups.contains(subgroups),
-            Capabilities::SUBGROUP | Capabilities::SUBGROUP_BARRIER,
-        ),
+        (gpu.adapter.info.subgroups, Capabilities::SUBGROUP | Capabilities::SUBGROUP_BARRIER),
     ];
     let present = optional.into_iter().filter_map(|(has, capability)| has.then_some(capability));
     present.fold(Capabilities::default(), Capabilities::union)

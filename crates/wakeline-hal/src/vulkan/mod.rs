@@ -7,6 +7,7 @@ mod batch;
 mod clock;
 mod command;
 mod driver_queue;
+mod features;
 mod flight;
 mod gpu;
 mod handle;

@@ -5,7 +5,7 @@
 //! |---|---|
 //! | `device` | What the handles of one device share: its back end, pools and threads. |
 //! | `calls`, `arguments`, `bindings`, `grid` | Validate a user's call, and turn it into a command. |
-//! | `program`, `nesting` | Build kernels. |
+//! | `program`, `nesting`, `lacking` | Build kernels, and explain a build that fails. |
 //! | `pool`, `shelves`, `staging` | Memory, and copies that pass through the host's. |
 //! | `tracking` | A buffer's last write and reads, from which an operation learns what it must wait for. |
 //! | `stream`, `op`, `backlog`, `quota` | Give each operation its value, and queue it. |
@@ -24,6 +24,7 @@ mod feed;
 mod graph;
 mod grid;
 mod held;
+mod lacking;
 #[cfg(all(test, loom))]
 mod models;
 mod needs;

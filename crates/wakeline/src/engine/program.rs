@@ -5,7 +5,7 @@ use std::sync::Arc;
 use wakeline_hal::support::{Deferred, unique_id};
 use wakeline_hal::{Code, Compiled, Error, NativeProgram, Result};
 
-use super::{DeviceState, nesting};
+use super::{DeviceState, lacking, nesting};
 
 /// What a build leaves.
 pub(crate) struct Outcome {
@@ -37,7 +37,7 @@ pub(crate) fn build(device: &DeviceState, mut code: Code) -> Result<Outcome> {
         if device.compiles.is_empty() { compile() } else { nesting::with_stack(deepest, compile) };
     let built = built.map_err(|error| {
         device.note(&error);
-        too_deep.unwrap_or(error)
+        too_deep.unwrap_or_else(|| lacking::explain(error, &device.info))
     })?;
     let kernels = built.kernels.into_iter().map(|(info, native)| {
         let native = Deferred::new(native, &device.chores);

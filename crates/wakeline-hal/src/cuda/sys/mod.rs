@@ -121,6 +121,7 @@ constants! {
     MAX_GRID_X = "CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X" 5 | "hipDeviceAttributeMaxGridDimX" 29;
     MAX_GRID_Y = "CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y" 6 | "hipDeviceAttributeMaxGridDimY" 30;
     MAX_GRID_Z = "CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z" 7 | "hipDeviceAttributeMaxGridDimZ" 31;
+    WARP_SIZE = "CU_DEVICE_ATTRIBUTE_WARP_SIZE" 10 | "hipDeviceAttributeWarpSize" 87;
     MULTIPROCESSORS = "CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT" 16 | "hipDeviceAttributeMultiprocessorCount" 63;
     INTEGRATED = "CU_DEVICE_ATTRIBUTE_INTEGRATED" 18 | "hipDeviceAttributeIntegrated" 16;
     CAPABILITY_MAJOR = "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR" 75 | "" -1;

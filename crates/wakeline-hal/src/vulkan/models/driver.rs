@@ -108,7 +108,6 @@ pub(super) fn open(sleeps_on_many: bool) -> Arc<Gpu> {
         limits: Default::default(),
         families: vec![Default::default()],
         extensions: Vec::new(),
-        subgroups: Default::default(),
         sleeps_on_many,
     };
     let handles = VulkanHandles::new(null_mut(), null_mut(), null_mut(), 0, null_mut());
