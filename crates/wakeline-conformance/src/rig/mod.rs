@@ -9,9 +9,9 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
 pub use plot::{Fault, Plot};
-use wakeline::{DeviceBuilder, Error, ErrorKind, RawDevice, Result};
+use wakeline::{DeviceBuilder, Error, ErrorKind, RawBuffer, RawDevice, Result};
 use wakeline_hal::{
-    Backend, Built, Code, Command, Hole, Keeper, Kept, Memory, Origin, Place, Queue,
+    Backend, Built, Code, Command, Hole, Keeper, Kept, Memory, Origin, Place, Queue, Region,
 };
 
 use crate::context::{Outcome, Stop};
@@ -218,6 +218,20 @@ impl Backend for Rigged<Arc<dyn Backend>> {
         let built = self.inner.build(source);
         self.rig.builds_ended.add();
         built
+    }
+
+    unsafe fn import(&self, raw: RawBuffer) -> Result<(Box<dyn Memory>, usize)> {
+        // SAFETY: by this function's terms.
+        unsafe { self.inner.import(raw) }
+    }
+
+    fn export(&self, region: &Region) -> Result<RawBuffer> {
+        self.inner.export(region)
+    }
+
+    fn trim(&self) -> Result<()> {
+        enter("a trim");
+        self.inner.trim()
     }
 
     fn fills(&self, pattern: &[u8]) -> bool {

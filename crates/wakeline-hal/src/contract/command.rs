@@ -2,6 +2,7 @@
 
 use std::alloc::Layout;
 use std::any::{Any, TypeId};
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -91,6 +92,12 @@ pub enum Command {
 pub trait Backing: Any + Send + Sync {
     /// The allocation, or why there is none. A queue is only given commands whose memory is there.
     fn memory(&self) -> Result<&dyn Memory>;
+
+    /// For a part of a buffer, the bytes of the allocation that are its own. Other queues may use the
+    /// rest meanwhile. They start at a multiple of the device's slice alignment.
+    fn own_range(&self) -> Option<Range<usize>> {
+        None
+    }
 }
 
 /// A range of one allocation, which it keeps alive.
@@ -98,7 +105,7 @@ pub trait Backing: Any + Send + Sync {
 pub struct Region {
     /// The allocation.
     pub block: Arc<dyn Backing>,
-    /// Where it starts, in bytes.
+    /// Where it starts in the allocation, in bytes.
     pub offset: usize,
     /// Its length.
     pub bytes: usize,

@@ -28,7 +28,7 @@ pub(crate) use raw_vulkan::queue_lock;
 pub use raw_vulkan::{VulkanFeatures, VulkanHandles};
 use wakeline_core::Port;
 
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// On every device, a kernel takes a slice that starts a multiple of this many bytes into its buffer.
 /// Most devices need less: see [`DeviceInfo::slice_align`]. Copies and fills take any slice.
@@ -84,6 +84,25 @@ pub trait Backend: Any + Send + Sync {
 
     /// Whether [`alloc`](Self::alloc) may block.
     fn alloc_blocks(&self, place: Place, bytes: usize) -> bool;
+
+    /// Another library's device memory, and the offset in it at which `raw` starts. Dropping it frees
+    /// nothing. `raw` is not empty.
+    ///
+    /// # Safety
+    /// `raw` is memory of this device, which outlives the result.
+    unsafe fn import(&self, raw: RawBuffer) -> Result<(Box<dyn Memory>, usize)> {
+        Err(Error::new(ErrorKind::Unsupported, format_args!("this device cannot import {raw:?}")))
+    }
+
+    /// The driver's name for a region of device memory, which other libraries may use from now on. May block.
+    fn export(&self, _region: &Region) -> Result<RawBuffer> {
+        Err(Error::new(ErrorKind::Unsupported, "this device's memory has no handles"))
+    }
+
+    /// Gives back the free memory that the driver keeps for us. May block.
+    fn trim(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// Compiles the form of `source` that this device speaks. May block.
     fn build(&self, source: &Code) -> Result<Built>;

@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use bytemuck::Pod;
 
-use crate::{Argument, Error, Region, Result, Type, VulkanHandles};
+use crate::{Argument, Error, Region, Result, SLICE_ALIGN, Type, VulkanHandles};
 
 /// A device as its driver knows it. The handles are valid while the `Device` is.
 ///
@@ -178,7 +178,8 @@ impl RawStream {
 
 /// A buffer or a slice of one, as the driver knows it.
 ///
-/// It is valid only for the work that its closure queues.
+/// One that `Stream::enqueue` lends is valid only for the work that its closure queues. `Buffer::raw`
+/// gives one that lasts, and `Device::import` takes one.
 ///
 /// ```
 /// # use wakeline_hal as wakeline;
@@ -190,13 +191,43 @@ impl RawStream {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RawBuffer {
-    /// The allocation: a host address on the CPU device, a device address on CUDA and HIP, a
+    /// The memory: a host address on the CPU device, a device address on CUDA and HIP, a
     /// `cl_mem` on OpenCL, a `VkBuffer` on Vulkan, an `id<MTLBuffer>` on Metal. Null if empty.
     pub handle: *mut c_void,
-    /// Where the slice starts in the allocation, in bytes.
+    /// Where the slice starts in that memory, in bytes. It may be above 0 for a whole buffer too.
     pub offset: usize,
     /// The slice's length in bytes.
     pub bytes: usize,
+}
+
+impl RawBuffer {
+    /// The `bytes` that start `offset` bytes into the memory of `handle`.
+    pub const fn new(handle: *mut c_void, offset: usize, bytes: usize) -> Self {
+        Self { handle, offset, bytes }
+    }
+
+    /// Fails if it reaches past the end of memory that has `length` bytes.
+    #[allow(dead_code, reason = "only some back ends can tell a length")]
+    pub(crate) fn check_within(self, length: usize) -> Result<()> {
+        if self.offset.checked_add(self.bytes).is_some_and(|end| end <= length) {
+            return Ok(());
+        }
+        Err(Error::invalid(format_args!("the driver says that the memory has only {length} bytes")))
+    }
+
+    /// A region of an allocation at `base`. The handle is the address of its buffer, which may be a part.
+    pub(crate) fn addressed(base: *mut c_void, region: &Region) -> Self {
+        let start = region.block.own_range().map_or(0, |own| own.start);
+        Self::new(base.wrapping_byte_add(start), region.offset - start, region.bytes)
+    }
+
+    /// Where the handle is an address: the nearest multiple of [`SLICE_ALIGN`] at or below the first byte,
+    /// and how far below it is. That stands for the allocation, so that an offset tells the true alignment.
+    pub(crate) fn aligned_base(self) -> (*mut c_void, usize) {
+        let start = self.handle.wrapping_byte_add(self.offset);
+        let offset = start.addr() % SLICE_ALIGN;
+        (start.wrapping_byte_sub(offset), offset)
+    }
 }
 
 // SAFETY: these only carry addresses, and the drivers' objects may be used from any thread.
@@ -274,22 +305,19 @@ impl Raw {
         events.extend((!event.is_null()).then(|| event.expose_provenance()));
     }
 
-    /// `handle` gives the driver's name for the allocation that a region is in.
+    /// `export` gives the driver's name for each region in turn.
     pub(crate) fn new(
         stream: RawStream,
         args: &[Argument],
-        handle: impl Fn(&Region) -> *mut c_void,
+        mut export: impl FnMut(&Region) -> RawBuffer,
     ) -> Self {
         let (mut buffers, mut scalars) = (Vec::new(), Vec::new());
         for arg in args {
             match arg {
                 Argument::Scalar { bytes, of } => scalars.push((bytes.to_vec(), *of)),
-                Argument::Buffer { region: Some(region), .. } => {
-                    let Region { offset, bytes, .. } = *region;
-                    buffers.push(RawBuffer { handle: handle(region), offset, bytes });
-                }
+                Argument::Buffer { region: Some(region), .. } => buffers.push(export(region)),
                 Argument::Buffer { region: None, .. } => {
-                    buffers.push(RawBuffer { handle: std::ptr::null_mut(), offset: 0, bytes: 0 });
+                    buffers.push(RawBuffer::new(std::ptr::null_mut(), 0, 0));
                 }
             }
         }

@@ -1,6 +1,31 @@
-//! The copies and fills of the CPU device.
+//! The copies and fills of the CPU device, and the memory that it shares with other libraries.
+
+use std::any::Any;
 
 use crate::contract::Bytes;
+use crate::{Memory, RawBuffer, Region};
+
+/// Another library's memory, by its address.
+pub(super) struct Imported(pub *mut u8);
+
+// SAFETY: the runtime orders all access to the bytes.
+unsafe impl Send for Imported {}
+// SAFETY: as above.
+unsafe impl Sync for Imported {}
+
+impl Memory for Imported {
+    fn as_any(&self) -> &dyn Any {
+        self
+    }
+
+    fn host(&self) -> *mut u8 {
+        self.0
+    }
+}
+
+pub(super) fn export(region: &Region) -> RawBuffer {
+    RawBuffer::addressed(region.host().wrapping_sub(region.offset).cast(), region)
+}
 
 /// Copies `rows` runs of `width` bytes. Each side comes with its pitch.
 ///

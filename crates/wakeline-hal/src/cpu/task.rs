@@ -8,7 +8,7 @@ use wakeline_core::Time;
 
 use super::Cores;
 use super::launch::{CpuLaunch, first_block};
-use super::memory::{copy, fill};
+use super::memory::{copy, export, fill};
 use crate::contract::{Bytes, CpuArg};
 use crate::support::now;
 use crate::support::sync::Mutex;
@@ -52,7 +52,7 @@ impl CpuTask {
 
     pub fn taking(command: &mut Command) -> Self {
         let Command::Foreign { args, closure, .. } = command else { return Self::new(command) };
-        let raw = Raw::new(RawStream::Cpu, args, |at| at.host().wrapping_sub(at.offset).cast());
+        let raw = Raw::new(RawStream::Cpu, args, export);
         closure.take().map_or(Self::Nothing, |closure| Self::Foreign(Box::new(raw), closure))
     }
 

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::context::Context;
 use super::kernel::CudaKernel;
-use super::memory::{CudaMemory, address, base};
+use super::memory::{CudaMemory, address, base, export};
 use super::sys::{self, Address, Api, Bound, Scope, Status};
 use crate::{Argument, Command, Launch, Raw, Region, Result};
 
@@ -66,7 +66,7 @@ impl Encoder<'_> {
             Command::Launch(launch) => unsafe { self.launch(launch) },
             Command::Foreign { args, closure, .. } => {
                 let raw =
-                    Raw::new(self.context.scope.raw_stream(stream), args, |region| base(region).0);
+                    Raw::new(self.context.scope.raw_stream(stream), args, export);
                 let lent = self.context.bind()?;
                 // Whatever it returns, it may have queued work that uses the buffers.
                 self.calls += 1;

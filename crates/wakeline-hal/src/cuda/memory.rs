@@ -14,7 +14,7 @@ use super::context::Context;
 use super::sys::{self, Address, Bound, fetch};
 use crate::support::sync::Mutex;
 use crate::support::unique_id;
-use crate::{Memory, Place, Region, Result};
+use crate::{Memory, Place, RawBuffer, Region, Result};
 
 /// The free bytes that the driver's pool keeps. The runtime's own pool is the large one, but with
 /// the default of 0 each small allocation would map memory anew.
@@ -72,18 +72,31 @@ impl DriverPool {
     /// Keeps the service stream from filling up, which would block whoever holds the lock.
     fn catch_up(&self, driver: &Bound, service: sys::Stream) -> Result<()> {
         let (records, pending) = (self.records.load(Relaxed), self.pending());
+        if pending >= 2 * MOST_PENDING {
+            return self.settle(driver, service);
+        }
         // SAFETY: the stream is this context's.
-        let is_done = unsafe {
-            if pending >= 2 * MOST_PENDING {
-                driver.stream_synchronize(service).ok().map(|()| true)?
-            } else {
-                pending >= MOST_PENDING / 2 && driver.stream_query(service).code == 0
-            }
-        };
-        if is_done {
+        if pending >= MOST_PENDING / 2 && unsafe { driver.stream_query(service) }.code == 0 {
             self.settled.fetch_max(records, Relaxed);
         }
         Ok(())
+    }
+
+    /// Blocks until every allocation so far has its memory.
+    pub fn settle(&self, driver: &Bound, service: sys::Stream) -> Result<()> {
+        let records = self.records.load(Acquire);
+        if self.pending() > 0 {
+            // SAFETY: the stream is this context's.
+            unsafe { driver.stream_synchronize(service) }.ok()?;
+            self.settled.fetch_max(records, Relaxed);
+        }
+        Ok(())
+    }
+
+    /// Gives back the free bytes that it keeps.
+    pub fn trim(&self, driver: &Bound) -> Result<()> {
+        // SAFETY: the pool is this context's.
+        unsafe { driver.pool_trim(self.pool, 0) }.ok()
     }
 
     fn alloc(&self, driver: &Bound, service: sys::Stream, bytes: usize) -> Result<Address> {
@@ -141,7 +154,8 @@ pub(super) struct CudaMemory {
     /// Unlike the address, it is never given to another allocation.
     pub id: u64,
     bytes: usize,
-    place: Place,
+    /// `None` if it is another library's, which is on the device and not ours to free.
+    place: Option<Place>,
     pub context: Arc<Context>,
 }
 
@@ -155,6 +169,10 @@ pub(super) fn address(region: &Region) -> Address {
 #[inline]
 pub(super) fn base(region: &Region) -> Address {
     region.native::<CudaMemory>().address
+}
+
+pub(super) fn export(region: &Region) -> RawBuffer {
+    RawBuffer::addressed(base(region).0, region)
 }
 
 impl CudaMemory {
@@ -175,7 +193,11 @@ impl CudaMemory {
                 }
             }
         };
-        Ok(Self { address: address?, id: unique_id(), bytes, place, context })
+        Ok(Self { address: address?, id: unique_id(), bytes, place: Some(place), context })
+    }
+
+    pub fn imported(context: Arc<Context>, address: Address) -> Self {
+        Self { address, id: unique_id(), bytes: 0, place: None, context }
     }
 }
 
@@ -185,16 +207,16 @@ impl Memory for CudaMemory {
     }
 
     fn host(&self) -> *mut u8 {
-        if self.place == Place::Host { self.address.0.cast() } else { ptr::null_mut() }
+        if self.place == Some(Place::Host) { self.address.0.cast() } else { ptr::null_mut() }
     }
 }
 
 impl Drop for CudaMemory {
     fn drop(&mut self) {
-        let Self { address, bytes, ref context, .. } = *self;
+        let Self { address, bytes, place: Some(place), ref context, .. } = *self else { return };
         // SAFETY: the memory is ours, and the runtime drops it only after its last use.
         unsafe {
-            match (self.place, &context.pool) {
+            match (place, &context.pool) {
                 (Place::Host, _) => context.release_in_lull(bytes, move |driver| {
                     // The braces make the closure take the whole address, which is `Send`.
                     driver.host_free({ address }.0).ok()

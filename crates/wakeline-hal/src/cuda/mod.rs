@@ -35,7 +35,7 @@ pub(super) use device::{adopt, find};
 use sys::{Api, Scope, fetch};
 
 use crate::{
-    Backend, Built, Code, Compiled, Keep, Keeper, Memory, Origin, Place, Queue, RawDevice, Result,
+    Backend, Built, Code, Compiled, Keep, Keeper, Memory, Origin, Place, Queue, RawBuffer, RawDevice, Region, Result,
 };
 
 pub(crate) struct Cuda(Arc<Context>);
@@ -93,6 +93,23 @@ impl Backend for Cuda {
 
     fn build(&self, source: &Code) -> Result<Built> {
         kernel::build(&self.0, source)
+    }
+
+    unsafe fn import(&self, raw: RawBuffer) -> Result<(Box<dyn Memory>, usize)> {
+let (base, offset) = raw.aligned_base();
+Ok((Box::new(memory::CudaMemory::imported(self.0.clone(), sys::Address(base))), offset))
+    }
+
+    fn export(&self, region: &Region) -> Result<RawBuffer> {
+// Another library's streams are not kept behind the pool's allocations, as ours are.
+if let Some(pool) = &self.0.pool {
+pool.settle(&self.0.bind()?, self.0.service)?;
+}
+Ok(memory::export(region))
+    }
+
+    fn trim(&self) -> Result<()> {
+        self.0.pool.as_ref().map_or(Ok(()), |pool| pool.trim(&self.0.bind()?))
     }
 
     fn fills(&self, pattern: &[u8]) -> bool {

@@ -78,7 +78,7 @@ impl Encoder<'_> {
             Command::Foreign { args, closure, .. } => {
                 let (queue, command_buffer) = self.queue.raw();
                 let stream = RawStream::Metal { queue, command_buffer, limit: self.limit };
-                let raw = Raw::new(stream, args, |region| locate(region).0.raw());
+                let raw = Raw::new(stream, args, super::memory::export);
                 let run = |closure: crate::Foreign| native::pooled(|| closure(&raw));
                 let result = closure.take().map_or(Ok(()), run);
                 self.queue.follow_all();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::error::refused;
 use super::{Context, native};
-use crate::{ErrorKind, Memory, Place, Region, Result, SLICE_ALIGN};
+use crate::{Error, ErrorKind, Memory, Place, RawBuffer, Region, Result, SLICE_ALIGN};
 
 /// Lengths are multiples of this, so that a shader may read its last element as a whole vector.
 const GRAIN: usize = 16;
@@ -27,6 +27,11 @@ pub(super) fn locate(region: &Region) -> (&native::Buffer, usize) {
     (&memory.buffer, memory.skipped + region.offset)
 }
 
+pub(super) fn export(region: &Region) -> RawBuffer {
+    let (buffer, offset) = locate(region);
+    RawBuffer::new(buffer.raw(), offset, region.bytes)
+}
+
 /// A buffer that the host can address if it is `shared`.
 pub(super) fn create(context: &Context, bytes: usize, shared: bool) -> Result<native::Buffer> {
     let buffer = context.device.buffer(bytes.next_multiple_of(GRAIN), shared);
@@ -34,6 +39,16 @@ pub(super) fn create(context: &Context, bytes: usize, shared: bool) -> Result<na
 }
 
 impl MetalMemory {
+    /// # Safety
+    /// The handle is a live `MTLBuffer` of this device.
+    pub unsafe fn imported(context: Arc<Context>, raw: RawBuffer) -> Result<Self> {
+        // SAFETY: by this function's terms.
+        let found = unsafe { context.device.retain_buffer(raw.handle) };
+        let (buffer, length) = found.ok_or_else(|| Error::invalid("it is no MTLBuffer"))?;
+        raw.check_within(length)?;
+        Ok(Self { buffer, host: 0, skipped: 0, _context: context })
+    }
+
     pub fn new(context: Arc<Context>, place: Place, bytes: usize) -> Result<Self> {
         if place == Place::Device {
             let buffer = create(&context, bytes, context.facts.unified)?;

@@ -27,7 +27,7 @@ use crate::support::fork::Process;
 use crate::support::threads::ThreadPool;
 use crate::{
     Backend, Built, Code, DeviceInfo, DeviceKind, Error, ErrorKind, Found, Keep, Language, Memory,
-    Origin, Place, Queue, RawDevice, Result,
+    Origin, Place, Queue, RawBuffer, RawDevice, Region, Result,
 };
 
 /// The most bytes that go to a kernel by value. `setBytes` is for less than 4 KiB.
@@ -169,6 +169,15 @@ impl Backend for Metal {
 
     fn build(&self, source: &Code) -> Result<Built> {
         kernel::build(&self.0, source)
+    }
+
+    unsafe fn import(&self, raw: RawBuffer) -> Result<(Box<dyn Memory>, usize)> {
+// SAFETY: by this function's terms.
+Ok((Box::new(unsafe { memory::MetalMemory::imported(self.0.clone(), raw) }?), raw.offset))
+    }
+
+    fn export(&self, region: &Region) -> Result<RawBuffer> {
+Ok(memory::export(region))
     }
 
     fn fills(&self, pattern: &[u8]) -> bool {

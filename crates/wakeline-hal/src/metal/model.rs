@@ -150,10 +150,22 @@ impl Device {
         self.0.lock().refuse.take_if(|refused| *refused == call).map_or(Ok(()), Err)
     }
 
+    pub unsafe fn retain_buffer(&self, handle: *mut c_void) -> Option<(Buffer, usize)> {
+        let all = BUFFERS.lock().unwrap();
+        let mut alive = all.iter().filter_map(std::sync::Weak::upgrade).map(Buffer);
+        let buffer = alive.find(|buffer| buffer.raw() == handle)?;
+        let length = buffer.0.lock().len() - SKEW;
+        Some((buffer, length))
+    }
+
     pub fn buffer(&self, bytes: usize, _: bool) -> Option<Buffer> {
         assert!(bytes > 0);
         let fresh = || Buffer(Arc::new(Mutex::new(vec![0xee; SKEW + bytes])));
-        self.answer("newBufferWithLength").ok().map(|()| fresh())
+        self.answer("newBufferWithLength").ok()?;
+        let (buffer, mut all) = (fresh(), BUFFERS.lock().unwrap());
+        all.retain(|buffer| buffer.strong_count() > 0);
+        all.push(Arc::downgrade(&buffer.0));
+        Some(buffer)
     }
 
     pub(super) fn compile(
@@ -185,6 +197,9 @@ impl Device {
         Ok(Queue { line: unsafe { retain(queue) }.expect("it is not nil"), open: None })
     }
 }
+
+/// Every buffer, so that one can be found by its handle.
+static BUFFERS: std::sync::Mutex<Vec<std::sync::Weak<Mutex<Vec<u8>>>>> = std::sync::Mutex::new(Vec::new());
 
 impl Buffer {
     pub fn raw(&self) -> *mut c_void {

@@ -14,8 +14,8 @@ use super::Context;
 
 use super::handle::{Call, Owned};
 use super::kernel::{ClKernel, KernelState};
-use super::memory::{self, ClMemory, buffer};
-use super::view::{View, view};
+use super::memory::{self, ClMemory};
+use super::view::{Location, View, export, locate, view};
 use crate::common::exit::Busy;
 use crate::{Argument, Command, DeviceKind, ErrorKind, Launch, Raw, RawStream, Region, Result};
 
@@ -70,7 +70,7 @@ impl<'a> Encoder<'a> {
                 unsafe { self.write(from.host(), to, to.bytes) }
             }
             Command::Read { from, to } => {
-                let (source, host) = (buffer(from), to.host().cast());
+                let ((source, offset), host) = (locate(from)?, to.host().cast());
                 let (waits, list) = self.wait_list();
                 // SAFETY: by this function's terms.
                 let event = unsafe {
@@ -78,7 +78,7 @@ impl<'a> Encoder<'a> {
                         queue,
                         source,
                         CL_NON_BLOCKING,
-                        from.offset,
+                        offset,
                         from.bytes,
                         host,
                         waits,
@@ -88,7 +88,7 @@ impl<'a> Encoder<'a> {
                 self.queued("clEnqueueReadBuffer", event)
             }
             Command::Copy { from, to } => {
-                self.copy((buffer(from), from.offset), (buffer(to), to.offset), to.bytes)
+                self.copy(locate(from)?, locate(to)?, to.bytes)
             }
             Command::Copy2d { from, from_pitch, to, to_pitch, width, rows } => {
                 self.copy_2d((from, *from_pitch), (to, *to_pitch), *width, *rows)
@@ -97,8 +97,9 @@ impl<'a> Encoder<'a> {
             Command::Repeat { from, to } => {
                 // SAFETY: by this function's terms.
                 unsafe { self.write(from.host(), to, from.bytes) }?;
+                let (buffer, start) = locate(to)?;
                 to.doublings(from.bytes).try_for_each(|(offset, bytes)| {
-                    self.copy((buffer(to), to.offset), (buffer(to), offset), bytes)
+                    self.copy((buffer, start), (buffer, start + (offset - to.offset)), bytes)
                 })
             }
             // SAFETY: by this function's terms.
@@ -106,13 +107,16 @@ impl<'a> Encoder<'a> {
             Command::Record => unreachable!("the queue makes the records"),
             Command::Stamp(_) | Command::Foreign { closure: None, .. } => self.marker(),
             Command::Foreign { args, closure, .. } => {
+                let regions = args.iter().filter_map(Argument::region);
+                let mut buffers = regions.map(export).collect::<Result<Vec<_>>>()?.into_iter();
                 // This first marker makes a failure below count as halfway, and not as a refusal: the
                 // closure may have queued work that uses the buffers.
                 self.marker()?;
                 // rusticl ends the commands of a flush together, and the closure's may be held.
                 // The flush that follows every batch reports a failure that lasts.
                 _ = flush(queue);
-                let raw = Raw::new(RawStream::OpenCl { queue }, args, buffer);
+                let next = |_: &_| buffers.next().expect("each region has been located");
+let raw = Raw::new(RawStream::OpenCl { queue }, args, next);
                 let result = closure.take().map_or(Ok(()), |closure| closure(&raw));
                 let adopted = raw.events.into_inner().unwrap_or_else(PoisonError::into_inner);
                 let adopted = adopted.into_iter().map(ptr::with_exposed_provenance_mut);
@@ -135,14 +139,14 @@ impl<'a> Encoder<'a> {
     /// # Safety
     /// `from` has `bytes` bytes, which stay as they are until the command is done.
     unsafe fn write(&mut self, from: *const u8, to: &Region, bytes: usize) -> Result<()> {
-        let (waits, list) = self.wait_list();
+        let ((buffer, offset), (waits, list)) = (locate(to)?, self.wait_list());
         // SAFETY: by this function's terms.
         let event = unsafe {
             enqueue_write_buffer(
                 self.queue,
-                buffer(to),
+                buffer,
                 CL_NON_BLOCKING,
-                to.offset,
+                offset,
                 bytes,
                 from.cast(),
                 waits,
@@ -154,8 +158,7 @@ impl<'a> Encoder<'a> {
 
     fn copy(
         &mut self,
-        from: (*mut c_void, usize),
-        to: (*mut c_void, usize),
+        from: Location, to: Location,
         bytes: usize,
     ) -> Result<()> {
         // SAFETY: both buffers are alive, and the driver checks the ranges.
@@ -173,16 +176,20 @@ impl<'a> Encoder<'a> {
         width: usize,
         rows: usize,
     ) -> Result<()> {
+        let (mut read, written) = (locate(from.0)?, locate(to.0)?);
+        // Within one buffer, OpenCL copies only between rectangles of one pitch.
+        if from.1 != to.1 && from.0.native::<ClMemory>().id == to.0.native::<ClMemory>().id {
+read = (self.copy_of(from.0)?, 0);
+        }
         let [source, target] =
-            [from, to].map(|(region, pitch)| [region.offset % pitch, region.offset / pitch, 0]);
+            [(read.1, from.1), (written.1, to.1)].map(|(at, pitch)| [at % pitch, at / pitch, 0]);
         let size = [width, rows, 1];
         // SAFETY: both buffers are alive, each array has three sizes, and the driver checks them.
         let event = unsafe {
             let (source, target, size) = (source.as_ptr(), target.as_ptr(), size.as_ptr());
             enqueue_copy_buffer_rect(
                 self.queue,
-                buffer(from.0),
-                buffer(to.0),
+read.0, written.0,
                 source,
                 target,
                 size,
@@ -201,42 +208,48 @@ impl<'a> Encoder<'a> {
         #[repr(align(128))]
         struct Wide([u8; MAX_PATTERN]);
         let wide = Wide(std::array::from_fn(|index| pattern[index % pattern.len()]));
+        let (buffer, offset) = locate(to)?;
         // The driver is faster with wider patterns.
-        let size = pattern.len().max(1 << (to.offset | to.bytes | 16).trailing_zeros());
+        let size = pattern.len().max(1 << (offset | to.bytes | 16).trailing_zeros());
         // SAFETY: the driver copies `size` bytes of the pattern before it returns.
         let event = unsafe {
             let (pattern, none) = (wide.0.as_ptr().cast(), ptr::null());
-            enqueue_fill_buffer(self.queue, buffer(to), pattern, size, to.offset, to.bytes, 0, none)
+            enqueue_fill_buffer(self.queue, buffer, pattern, size, offset, to.bytes, 0, none)
         };
         self.queued("clEnqueueFillBuffer", event)
     }
 
-    /// A new buffer that holds what `region` does.
-    fn copy_of(&mut self, region: &Region) -> Result<Owned> {
+    /// Keeps an object that was made for this command until it is done.
+    fn temporary(&mut self, made: Owned) -> *mut c_void {
+        let raw = made.raw();
+        self.temporaries.push(Arc::new(made));
+        raw
+    }
+
+    /// A temporary buffer that holds what `region` does.
+    fn copy_of(&mut self, region: &Region) -> Result<*mut c_void> {
         let mut attempt = |flags| -> Result<Owned> {
             let copy = memory::create(self.context, flags, region.bytes)?;
-            self.copy((buffer(region), region.offset), (copy.raw(), 0), region.bytes)?;
+            self.copy(locate(region)?, (copy.raw(), 0), region.bytes)?;
             Ok(copy)
         };
         // Emptying the pool could block, so host memory stands in where the device has none.
-        attempt(0).or_else(|error| match error.kind() {
+        let copy = attempt(0).or_else(|error| match error.kind() {
             ErrorKind::OutOfMemory => attempt(CL_MEM_ALLOC_HOST_PTR),
             _ => Err(error),
-        })
+        })?;
+        self.copied += region.bytes;
+        Ok(self.temporary(copy))
     }
 
     /// A `cl_mem` that starts where `region` does, and whether that is a copy.
     #[inline]
     fn argument(&mut self, region: &Region) -> Result<(*mut c_void, bool)> {
-        let (made, is_copy) = match view(self.context, region)? {
-            View::Kept(raw) => return Ok((raw, false)),
-            View::Temporary(part) => (part, false),
+        Ok(match view(self.context, region)? {
+            View::Kept(raw) => (raw, false),
+            View::Temporary(slice) => (self.temporary(slice), false),
             View::None => (self.copy_of(region)?, true),
-        };
-        let raw = made.raw();
-        self.copied += if is_copy { region.bytes } else { 0 };
-        self.temporaries.push(Arc::new(made));
-        Ok((raw, is_copy))
+        })
     }
 
     /// # Safety
@@ -252,8 +265,10 @@ impl<'a> Encoder<'a> {
         known.resize_with(launch.args.len(), SmallVec::new);
         let (places, mut copied) = ((0..).filter(|index| Some(*index) != *local), Vec::new());
         for ((index, arg), known) in places.zip(&launch.args).zip(known) {
-            let name = arg.region().map_or([0; 3], |region| {
-                [region.native::<ClMemory>().id, region.offset as u64, region.bytes as u64]
+            let name = arg.region().map_or([0; 4], |region| {
+                let Region { offset, bytes, ref block } = *region;
+                let part = block.own_range().map_or(0, |own| own.end);
+                [region.native::<ClMemory>().id, offset as u64, bytes as u64, part as u64]
             });
             let name = match arg {
                 Argument::Scalar { bytes, .. } => &bytes[..],
@@ -312,7 +327,7 @@ impl<'a> Encoder<'a> {
             self.temporaries.push(event);
         }
         copied.into_iter().try_for_each(|(copy, region)| {
-            self.copy((copy, 0), (buffer(region), region.offset), region.bytes)
+            self.copy((copy, 0), locate(region)?, region.bytes)
         })
     }
 }

@@ -35,7 +35,7 @@ pub(super) struct KernelState {
     /// What each parameter was last set to: a scalar's bytes, or a region's id, offset and length. The
     /// driver remembers arguments, so an unchanged one is not set again, which would cost about as much as
     /// the rest of our part in a launch.
-    pub set: Vec<SmallVec<[u8; 24]>>,
+    pub set: Vec<SmallVec<[u8; 32]>>,
     /// The block sizes that it has been launched with, each with the bit length of the longest side
     /// in threads. A driver may compile it anew for each.
     pub shapes: BTreeSet<([usize; 3], u32)>,

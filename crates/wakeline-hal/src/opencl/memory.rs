@@ -11,7 +11,7 @@ use cl3::command_queue::{
 use cl3::error_codes::{CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST, CL_OUT_OF_RESOURCES};
 use cl3::event::{CL_EVENT_COMMAND_EXECUTION_STATUS, get_event_info, wait_for_events};
 use cl3::memory::{
-    CL_MAP_READ, CL_MAP_WRITE, CL_MEM_ALLOC_HOST_PTR, CL_MEM_READ_WRITE, create_buffer,
+    CL_MAP_READ, CL_MAP_WRITE, CL_MEM_ALLOC_HOST_PTR, CL_MEM_ASSOCIATED_MEMOBJECT, CL_MEM_CONTEXT, CL_MEM_OBJECT_BUFFER, CL_MEM_OFFSET, CL_MEM_READ_WRITE, CL_MEM_SIZE, CL_MEM_TYPE, create_buffer, get_mem_object_info, retain_mem_object,
 };
 use cl3::types::{CL_BLOCKING, CL_NON_BLOCKING};
 
@@ -20,12 +20,15 @@ use super::handle::{Call, Owned};
 use super::view::Views;
 use crate::common::exit::Busy;
 use crate::support::unique_id;
-use crate::{DeviceKind, ErrorKind, Memory, Place, Region, Result, SLICE_ALIGN};
+use crate::{DeviceKind, Error, ErrorKind, Memory, Place, RawBuffer, Result, SLICE_ALIGN};
 
 pub(super) struct ClMemory {
     /// Before `buffer`, so that they are released first.
     pub views: Views,
-    buffer: Owned,
+    pub buffer: Owned,
+    pub bytes: usize,
+    /// If `buffer` is itself a sub-buffer, as another library's may be: its parent, and its offset in that.
+    pub parent: Option<(*mut c_void, usize)>,
     /// Unlike its handle, this is never another buffer's.
     pub id: u64,
     /// Null for device memory. Host memory stays mapped, and is only ever used by its address.
@@ -83,26 +86,41 @@ fn on_device(context: &Context, bytes: usize) -> Result<Owned> {
     used.map(|()| buffer)
 }
 
-/// The `cl_mem` that a region of device memory is in.
-#[inline]
-pub(super) fn buffer(region: &Region) -> *mut c_void {
-    region.native::<ClMemory>().buffer.raw()
-}
-
 impl ClMemory {
+    fn of(context: Arc<Context>, buffer: Owned, bytes: usize) -> Self {
+        let (id, views, mapped) = (unique_id(), Views::default(), ptr::null_mut());
+        Self { views, buffer, bytes, parent: None, id, mapped, context }
+    }
+
+    /// # Safety
+    /// The handle is a live `cl_mem`.
+    pub unsafe fn imported(context: Arc<Context>, raw: RawBuffer) -> Result<Self> {
+        let _busy = Busy::call()?;
+        let info = |name| get_mem_object_info(raw.handle, name).call("clGetMemObjectInfo");
+        let handle = |name| info(name).map(|it| isize::from(it) as *mut c_void);
+        if handle(CL_MEM_CONTEXT)? != context.context.raw() {
+            return Err(Error::invalid("the cl_mem is of another context"));
+        }
+        if u32::from(info(CL_MEM_TYPE)?) != CL_MEM_OBJECT_BUFFER {
+            return Err(Error::invalid("the cl_mem is not a buffer"));
+        }
+        let bytes = usize::from(info(CL_MEM_SIZE)?);
+        raw.check_within(bytes)?;
+        let parent = (handle(CL_MEM_ASSOCIATED_MEMOBJECT)?, usize::from(info(CL_MEM_OFFSET)?));
+        // SAFETY: by this function's terms, and the new reference gets an owner.
+        unsafe { retain_mem_object(raw.handle) }.call("clRetainMemObject")?;
+        let mut memory = Self::of(context, Owned::memory(raw.handle), bytes);
+        memory.parent = (!parent.0.is_null()).then_some(parent);
+        Ok(memory)
+    }
+
     pub fn new(context: Arc<Context>, place: Place, bytes: usize) -> Result<Self> {
         let _busy = Busy::call()?;
-        let mut mapped = ptr::null_mut();
-        let views = Views::default();
         if place == Place::Device {
-            return Ok(Self {
-                id: unique_id(),
-                views,
-                buffer: on_device(&context, bytes)?,
-                mapped,
-                context,
-            });
+            let buffer = on_device(&context, bytes)?;
+            return Ok(Self::of(context, buffer, bytes));
         }
+        let mut mapped = ptr::null_mut();
         // A mapping is aligned only as far as the device's own types need.
         let bytes = bytes + SLICE_ALIGN;
         let buffer = create(&context, CL_MEM_ALLOC_HOST_PTR, bytes)?;
@@ -124,7 +142,9 @@ impl ClMemory {
         };
         Owned::event(map.call("clEnqueueMapBuffer")?);
         drop(mapper);
-        Ok(Self { id: unique_id(), views, buffer, mapped, context })
+        let mut memory = Self::of(context, buffer, bytes);
+        memory.mapped = mapped;
+        Ok(memory)
     }
 }
 
@@ -134,9 +154,7 @@ impl Memory for ClMemory {
     }
 
     fn is_reusable(&self) -> bool {
-        // A buffer that can get no more sub-buffers is not reused, or the next owner's slices would have to
-        // be copied for each launch.
-        self.context.releases_views || !self.views.is_full()
+        self.views.suit_another_owner(&self.context)
     }
 
     fn host(&self) -> *mut u8 {

@@ -29,7 +29,7 @@ use crate::common::exit;
 use crate::common::heap::Heap;
 use crate::support::sync::Mutex;
 use crate::{
-    Backend, Built, Code, DeviceKind, Keep, Memory, Origin, Place, Queue, RawDevice, Result,
+    Backend, Built, Code, DeviceKind, Keep, Memory, Origin, Place, Queue, RawBuffer, RawDevice, Region, Result,
     SLICE_ALIGN,
 };
 
@@ -142,6 +142,16 @@ impl Backend for OpenCl {
 
     fn alloc_blocks(&self, place: Place, _: usize) -> bool {
         place == Place::Host || self.0.kind == DeviceKind::Gpu
+    }
+
+    unsafe fn import(&self, raw: RawBuffer) -> Result<(Box<dyn Memory>, usize)> {
+// SAFETY: by this function's terms.
+Ok((Box::new(unsafe { memory::ClMemory::imported(self.0.clone(), raw) }?), raw.offset))
+    }
+
+    fn export(&self, region: &Region) -> Result<RawBuffer> {
+let _busy = exit::Busy::call()?;
+view::export(region)
     }
 
     fn fills(&self, pattern: &[u8]) -> bool {

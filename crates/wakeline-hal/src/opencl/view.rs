@@ -1,4 +1,7 @@
-//! Sub-buffers, through which a kernel sees a slice.
+//! Sub-buffers, through which a kernel sees a slice, and through which all commands reach a part.
+//!
+//! OpenCL leaves it undefined to write a buffer while one of its sub-buffers is in use. Parts of one buffer
+//! are used at the same time, so no command of a part may name the whole.
 
 use std::collections::BTreeMap;
 use std::ffi::c_void;
@@ -7,21 +10,64 @@ use cl3::memory::{CL_BUFFER_CREATE_TYPE_REGION, create_sub_buffer};
 
 use super::Context;
 use super::handle::{Call, Owned};
-use super::memory::{ClMemory, buffer};
+use super::memory::ClMemory;
 use crate::support::sync::Mutex;
-use crate::{Region, Result};
+use crate::{RawBuffer, Region, Result};
 
-/// The most sub-buffers that a buffer keeps. PoCL visits each at every use of their parent.
+/// The most sub-buffers that a buffer keeps for slices. PoCL visits each at every use of their parent.
 const MOST_KEPT: usize = 64;
 
-/// A buffer's sub-buffers, by their offsets and lengths. They stay until it is freed.
+/// Sub-buffers by their offsets and lengths. The lock is held while one is made, which runs no callback.
+/// Otherwise two threads could both make one, and on some drivers the spare could not be released.
+type SubBuffers = Mutex<BTreeMap<[usize; 2], Owned>>;
+
+/// A buffer's sub-buffers. Each is made at its first use, and stays until the buffer is freed.
 #[derive(Default)]
-pub(super) struct Views(Mutex<BTreeMap<[usize; 2], Owned>>);
+pub(super) struct Views {
+    slices: SubBuffers,
+    parts: SubBuffers,
+}
 
 impl Views {
-    pub fn is_full(&self) -> bool {
-        self.0.lock().len() >= MOST_KEPT
+    /// Whether the buffer may be reused. The next owner must not pay for the sub-buffers of many parts, nor
+    /// find that it can get none for its slices, which would then be copied for each launch.
+    pub fn suit_another_owner(&self, context: &Context) -> bool {
+        self.parts.lock().len() < MOST_KEPT
+            && (context.releases_views || self.slices.lock().len() < MOST_KEPT)
     }
+}
+
+impl ClMemory {
+    fn sub_buffer(&self, [offset, bytes]: [usize; 2]) -> Result<Owned> {
+        // A sub-buffer can have none of its own.
+        let (parent, start) = self.parent.unwrap_or((self.buffer.raw(), 0));
+        let (kind, range) = (CL_BUFFER_CREATE_TYPE_REGION, [start + offset, bytes]);
+        // SAFETY: `range` has the layout of a `cl_buffer_region`, and is within the buffer.
+        let made = unsafe { create_sub_buffer(parent, 0, kind, range.as_ptr().cast()) };
+        made.call("clCreateSubBuffer").map(Owned::memory)
+    }
+}
+
+/// A `cl_mem`, and an offset in it.
+pub(super) type Location = (*mut c_void, usize);
+
+/// Where a region of device memory starts.
+#[inline]
+pub(super) fn locate(region: &Region) -> Result<Location> {
+    let memory = region.native::<ClMemory>();
+    let Some(own) = region.block.own_range().filter(|own| own.len() < memory.bytes) else {
+        return Ok((memory.buffer.raw(), region.offset));
+    };
+    let (range, mut parts) = ([own.start, own.len()], memory.views.parts.lock());
+    let part = match parts.get(&range) {
+        Some(part) => part.raw(),
+        None => parts.entry(range).or_insert(memory.sub_buffer(range)?).raw(),
+    };
+    Ok((part, region.offset - own.start))
+}
+
+pub(super) fn export(region: &Region) -> Result<RawBuffer> {
+    locate(region).map(|(handle, offset)| RawBuffer::new(handle, offset, region.bytes))
 }
 
 /// Whether a sub-buffer may be released while its parent is in use, by the versions of the device
@@ -43,27 +89,21 @@ pub(super) enum View {
 
 #[inline]
 pub(super) fn view(context: &Context, region: &Region) -> Result<View> {
-    if region.offset == 0 {
-        return Ok(View::Kept(buffer(region)));
+    if let (buffer, 0) = locate(region)? {
+        return Ok(View::Kept(buffer));
     }
     // Only a device that wants more than `SLICE_ALIGN` has such regions.
     if !region.offset.is_multiple_of(context.align) {
         return Ok(View::None);
     }
-    let range = [region.offset, region.bytes];
-    let create = || {
-        let (kind, range) = (CL_BUFFER_CREATE_TYPE_REGION, range.as_ptr().cast());
-        // SAFETY: `range` has the layout of a `cl_buffer_region`, and is within the buffer.
-        let part = unsafe { create_sub_buffer(buffer(region), 0, kind, range) };
-        part.call("clCreateSubBuffer").map(Owned::memory)
-    };
-    // The lock is held while the sub-buffer is made, which runs no callback. Otherwise two threads could
-    // both make one, and on some drivers the spare could not be released.
-    let mut kept = region.native::<ClMemory>().views.0.lock();
+    let (memory, range) = (region.native::<ClMemory>(), [region.offset, region.bytes]);
+    let mut kept = memory.views.slices.lock();
     Ok(match kept.get(&range) {
-        Some(part) => View::Kept(part.raw()),
-        None if kept.len() < MOST_KEPT => View::Kept(kept.entry(range).or_insert(create()?).raw()),
-        None if context.releases_views => View::Temporary(create()?),
+        Some(slice) => View::Kept(slice.raw()),
+        None if kept.len() < MOST_KEPT => {
+            View::Kept(kept.entry(range).or_insert(memory.sub_buffer(range)?).raw())
+        }
+        None if context.releases_views => View::Temporary(memory.sub_buffer(range)?),
         None => View::None,
     })
 }

@@ -3,10 +3,11 @@
 //! A driver may allow as few as 4,096 allocations, so buffers are cut from larger blocks.
 
 use std::any::Any;
+use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 
-use ash::vk;
+use ash::vk::{self, Handle};
 use gpu_allocator::vulkan::{
     Allocation, AllocationCreateDesc, AllocationScheme, Allocator, AllocatorCreateDesc,
 };
@@ -17,7 +18,7 @@ use super::handle::{Call, Owned};
 use crate::common::exit::Busy;
 use crate::support::sync::Mutex;
 use crate::support::unique_id;
-use crate::{Error, ErrorKind, Memory, Place, Region, Result, SLICE_ALIGN};
+use crate::{Error, ErrorKind, Memory, Place, RawBuffer, Region, Result, SLICE_ALIGN};
 
 /// Blocks double from the first size to the second.
 const BLOCKS: (u64, u64) = (4 << 20, 128 << 20);
@@ -25,10 +26,11 @@ const BLOCKS: (u64, u64) = (4 << 20, 128 << 20);
 pub(super) struct VkBuffer {
     /// No other buffer has had it, whereas the driver reuses handles.
     pub id: u64,
-    raw: Owned<vk::Buffer>,
+    raw: vk::Buffer,
     /// Where the usable bytes start. A mapping need only be aligned to 64 bytes.
     start: u64,
-    memory: Bound,
+    /// `None` if it is another library's.
+    owned: Option<(Owned<vk::Buffer>, Bound)>,
 }
 
 struct Bound(Allocation, Arc<Gpu>, Heap);
@@ -62,6 +64,11 @@ impl Range {
     pub fn part(self, offset: u64, bytes: u64) -> Self {
         Self { offset: self.offset + offset, bytes, ..self }
     }
+}
+
+pub(super) fn export(region: &Region) -> RawBuffer {
+    let handle = ptr::without_provenance_mut(Range::of(region).buffer.as_raw() as usize);
+    RawBuffer::new(handle, region.offset, region.bytes)
 }
 
 /// gpu-allocator has a kind only for the device's lack of memory. It keeps the driver's other codes
@@ -168,7 +175,12 @@ impl VkBuffer {
             .call("vkBindBufferMemory")?;
         let mapped = memory.0.mapped_ptr().filter(|_| place == Place::Host);
         let start = mapped.map_or(0, |at| at.addr().get().wrapping_neg() % SLICE_ALIGN) as u64;
-        Ok(Self { id: unique_id(), raw, start, memory })
+        Ok(Self { id: unique_id(), raw: raw.raw(), start, owned: Some((raw, memory)) })
+    }
+
+    pub fn imported(handle: *mut c_void) -> Self {
+        let raw = vk::Buffer::from_raw(handle.addr() as u64);
+        Self { id: unique_id(), raw, start: 0, owned: None }
     }
 
     /// A small buffer that holds `data`.
@@ -181,12 +193,13 @@ impl VkBuffer {
     /// The bytes of a buffer on the host, from the start of the `VkBuffer`, where they are aligned
     /// for a binding. Such a buffer is then named by [`whole`](Self::whole).
     pub fn bytes_mut(&mut self) -> &mut [u8] {
-        self.memory.0.mapped_slice_mut().expect("host memory is mapped")
+        let mapped = self.owned.as_mut().and_then(|(_, memory)| memory.0.mapped_slice_mut());
+mapped.expect("host memory is mapped")
     }
 
     /// The first `bytes` of the `VkBuffer`.
     pub fn whole(&self, bytes: usize) -> Range {
-        Range { buffer: self.raw.raw(), offset: 0, bytes: bytes as u64 }
+        Range { buffer: self.raw, offset: 0, bytes: bytes as u64 }
     }
 
     #[inline]
@@ -201,7 +214,7 @@ impl Memory for VkBuffer {
     }
 
     fn host(&self) -> *mut u8 {
-        let mapped = self.memory.0.mapped_ptr();
+        let mapped = self.owned.as_ref().and_then(|(_, memory)| memory.0.mapped_ptr());
         mapped.map_or(ptr::null_mut(), |at| at.as_ptr().cast::<u8>().wrapping_add(self.start as _))
     }
 }

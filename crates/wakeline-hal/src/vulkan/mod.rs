@@ -39,7 +39,7 @@ use crate::common::exit;
 use crate::support::sync::Mutex;
 use crate::{
     AnyPort, Backend, Built, Code, Command, Found, Hole, Keep, Keeper, Kept, Language, Memory,
-    Origin, Place, Queue, RawDevice, RawStream, Result, VulkanHandles, foreign_stream,
+    Origin, Place, Queue, RawBuffer, RawDevice, Region, RawStream, Result, VulkanHandles, foreign_stream,
 };
 
 /// The most batches that a device keeps for streams to come.
@@ -157,6 +157,14 @@ impl Backend for Vulkan {
     fn alloc_blocks(&self, _: Place, _: usize) -> bool {
         // A new block takes the operating system milliseconds to clear or pin.
         true
+    }
+
+    unsafe fn import(&self, raw: RawBuffer) -> Result<(Box<dyn Memory>, usize)> {
+Ok((Box::new(memory::VkBuffer::imported(raw.handle)), raw.offset))
+    }
+
+    fn export(&self, region: &Region) -> Result<RawBuffer> {
+Ok(memory::export(region))
     }
 
     fn fills(&self, pattern: &[u8]) -> bool {

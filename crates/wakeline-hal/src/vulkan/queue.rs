@@ -287,9 +287,7 @@ impl Batcher {
             VulkanHandles { queue: pointer(self.driver_queue.queue), ..self.context.gpu.handles };
         let stream =
             RawStream::Vulkan { handles, command_buffer: pointer(batch.recorder.commands) };
-        let buffer =
-            |region: &_| std::ptr::without_provenance_mut(Range::of(region).buffer.as_raw() as _);
-        let mut result = closure(&Raw::new(stream, args, buffer));
+        let mut result = closure(&Raw::new(stream, args, super::memory::export));
         batch.recorder.pipeline = vk::Pipeline::null();
         match &result {
             Ok(()) => batch.recorder.order_all(),

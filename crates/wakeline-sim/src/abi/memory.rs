@@ -145,6 +145,11 @@ exports! { call;
         call.require_own_pool(pool);
         valid((1..=4).contains(&attribute) && !value.is_null())
     }
+    fn cuMemPoolTrimTo | hipMemPoolTrimTo(pool: Handle, _kept: usize) {
+        // The simulated pool keeps no free memory.
+        call.require_own_pool(pool);
+        Ok(())
+    }
     fn cuMemAllocFromPoolAsync | hipMallocFromPoolAsync(address: *mut usize, len: usize, pool: Handle, stream: Handle) {
         put(address, call.allocate_on(len, Some(pool), stream)?)
     }

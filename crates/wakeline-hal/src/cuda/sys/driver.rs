@@ -91,6 +91,7 @@ functions! {
             pool_create(pool: *mut Pool, props: *const PoolProps) = "cuMemPoolCreate" | "hipMemPoolCreate";
             pool_destroy(pool: Pool) = "cuMemPoolDestroy" | "hipMemPoolDestroy";
             pool_set(pool: Pool, attribute: c_int, value: *mut c_void) = "cuMemPoolSetAttribute" | "hipMemPoolSetAttribute";
+            pool_trim(pool: Pool, kept: usize) = "cuMemPoolTrimTo" | "hipMemPoolTrimTo";
             pool_alloc(address: *mut Address, bytes: usize, pool: Pool, stream: Stream) = "cuMemAllocFromPoolAsync" | "hipMallocFromPoolAsync";
             pool_free(address: Address, stream: Stream) = "cuMemFreeAsync" | "hipFreeAsync";
 

@@ -79,6 +79,17 @@ impl Device {
         })
     }
 
+    /// Another library's buffer, with its length.
+    ///
+    /// # Safety
+    /// `buffer` is null or a live `MTLBuffer`.
+    pub unsafe fn retain_buffer(&self, buffer: *mut c_void) -> Option<(Buffer, usize)> {
+        // SAFETY: by this function's terms.
+        let buffer = unsafe { Object::<dyn MTLBuffer>::retain(buffer) }?;
+        let length = pooled(|| buffer.length());
+        Some((Buffer(buffer), length))
+    }
+
     /// `bytes` is above 0.
     pub fn buffer(&self, bytes: usize, shared: bool) -> Option<Buffer> {
         let storage = match shared {
