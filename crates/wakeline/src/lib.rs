@@ -37,11 +37,12 @@
 //! |---|---|
 //! | Find and open a device | [`devices`], [`Device`], [`DeviceBuilder`] |
 //! | Move data | [`Stream`], [`Buffer`], [`HostBuffer`] |
+//! | Share one pool among requests, and cancel them | [`Buffer::into_chunks`], [`Untracked`], [`Stream::cancel`] |
 //! | Run kernels | [`Source`], [`Grid`], [`Stream::launch`] |
 //! | Run the same step again and again | [`Device::graph`], [`Stream::replay`] |
 //! | Wait | [`Event`], [`Timeline`], [`WaitPlan`], [`block_on`], [`mod@executor`] |
 //! | Keep devices busy | [`Pipeline`], [`Workers`] |
-//! | Work with other libraries | [`Stream::enqueue`], [`Stream::adopt`], [`Watch`] |
+//! | Work with other libraries | [`Stream::enqueue`], [`Stream::adopt`], [`Device::import`], [`Watch`] |
 //!
 //! # Features
 //!
@@ -86,10 +87,10 @@ mod reactor;
 
 pub use api::executor::{self, executor};
 pub use api::{
-    Arg, ArgList, Args, BackendInfo, Buffer, Device, DeviceBuilder, Download, Element, Event,
-    Graph, GraphBuilder, HostBuffer, Kernel, MemoryUsage, Param, Program, Rect, Runner, Semaphore,
-    Slice, SliceMut, Source, Stream, Threading, Timeline, Transfer, Value, Watch, backends,
-    block_on, devices,
+    Arg, ArgList, Args, BackendInfo, Buffer, BufferError, Device, DeviceBuilder, Download, Element,
+    Event, Graph, GraphBuilder, HostBuffer, Kernel, MemoryUsage, Out, Param, Program, Rect, Runner,
+    Semaphore, Slice, SliceMut, Source, Stream, Threading, Timeline, Transfer, Untracked, Value,
+    Watch, backends, block_on, devices,
 };
 pub use bytemuck::{Pod, Zeroable};
 pub use engine::{Dims, GraphForm, Grid};

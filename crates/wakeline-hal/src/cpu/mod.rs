@@ -15,7 +15,8 @@ use crate::support::sync::AtomicUsize;
 use crate::support::threads::ThreadPool;
 use crate::{
     Backend, Built, Code, Command, DeviceInfo, DeviceKind, Found, Hole, Keeper, Kept, KernelInfo,
-    Memory, NativeKernel, Origin, Place, Queue, RawBuffer, RawDevice, Region, Result, foreign_stream,
+    Memory, NativeKernel, Origin, Place, Queue, RawBuffer, RawDevice, Region, Result,
+    foreign_stream,
 };
 
 /// The same as on GPUs, so that a grid that works here works there.
@@ -98,12 +99,12 @@ impl Backend for Cpu {
     }
 
     unsafe fn import(&self, raw: RawBuffer) -> Result<(Box<dyn Memory>, usize)> {
-let (base, offset) = raw.aligned_base();
-Ok((Box::new(memory::Imported(base.cast())), offset))
+        let (base, offset) = raw.aligned_base();
+        Ok((Box::new(memory::Imported(base.cast())), offset))
     }
 
     fn export(&self, region: &Region) -> Result<RawBuffer> {
-Ok(memory::export(region))
+        Ok(memory::export(region))
     }
 
     fn fills(&self, _: &[u8]) -> bool {

@@ -65,8 +65,7 @@ impl Encoder<'_> {
             }
             Command::Launch(launch) => unsafe { self.launch(launch) },
             Command::Foreign { args, closure, .. } => {
-                let raw =
-                    Raw::new(self.context.scope.raw_stream(stream), args, export);
+                let raw = Raw::new(self.context.scope.raw_stream(stream), args, export);
                 let lent = self.context.bind()?;
                 // Whatever it returns, it may have queued work that uses the buffers.
                 self.calls += 1;

@@ -35,7 +35,8 @@ pub(super) use device::{adopt, find};
 use sys::{Api, Scope, fetch};
 
 use crate::{
-    Backend, Built, Code, Compiled, Keep, Keeper, Memory, Origin, Place, Queue, RawBuffer, RawDevice, Region, Result,
+    Backend, Built, Code, Compiled, Keep, Keeper, Memory, Origin, Place, Queue, RawBuffer,
+    RawDevice, Region, Result,
 };
 
 pub(crate) struct Cuda(Arc<Context>);
@@ -96,16 +97,16 @@ impl Backend for Cuda {
     }
 
     unsafe fn import(&self, raw: RawBuffer) -> Result<(Box<dyn Memory>, usize)> {
-let (base, offset) = raw.aligned_base();
-Ok((Box::new(memory::CudaMemory::imported(self.0.clone(), sys::Address(base))), offset))
+        let (base, offset) = raw.aligned_base();
+        Ok((Box::new(memory::CudaMemory::imported(self.0.clone(), sys::Address(base))), offset))
     }
 
     fn export(&self, region: &Region) -> Result<RawBuffer> {
-// Another library's streams are not kept behind the pool's allocations, as ours are.
-if let Some(pool) = &self.0.pool {
-pool.settle(&self.0.bind()?, self.0.service)?;
-}
-Ok(memory::export(region))
+        // Another library's streams are not kept behind the pool's allocations, as ours are.
+        if let Some(pool) = &self.0.pool {
+            pool.settle(&self.0.bind()?, self.0.service)?;
+        }
+        Ok(memory::export(region))
     }
 
     fn trim(&self) -> Result<()> {

@@ -172,12 +172,12 @@ impl Backend for Metal {
     }
 
     unsafe fn import(&self, raw: RawBuffer) -> Result<(Box<dyn Memory>, usize)> {
-// SAFETY: by this function's terms.
-Ok((Box::new(unsafe { memory::MetalMemory::imported(self.0.clone(), raw) }?), raw.offset))
+        // SAFETY: by this function's terms.
+        Ok((Box::new(unsafe { memory::MetalMemory::imported(self.0.clone(), raw) }?), raw.offset))
     }
 
     fn export(&self, region: &Region) -> Result<RawBuffer> {
-Ok(memory::export(region))
+        Ok(memory::export(region))
     }
 
     fn fills(&self, pattern: &[u8]) -> bool {

@@ -199,7 +199,8 @@ impl Device {
 }
 
 /// Every buffer, so that one can be found by its handle.
-static BUFFERS: std::sync::Mutex<Vec<std::sync::Weak<Mutex<Vec<u8>>>>> = std::sync::Mutex::new(Vec::new());
+static BUFFERS: std::sync::Mutex<Vec<std::sync::Weak<Mutex<Vec<u8>>>>> =
+    std::sync::Mutex::new(Vec::new());
 
 impl Buffer {
     pub fn raw(&self) -> *mut c_void {

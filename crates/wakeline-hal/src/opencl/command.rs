@@ -87,9 +87,7 @@ impl<'a> Encoder<'a> {
                 };
                 self.queued("clEnqueueReadBuffer", event)
             }
-            Command::Copy { from, to } => {
-                self.copy(locate(from)?, locate(to)?, to.bytes)
-            }
+            Command::Copy { from, to } => self.copy(locate(from)?, locate(to)?, to.bytes),
             Command::Copy2d { from, from_pitch, to, to_pitch, width, rows } => {
                 self.copy_2d((from, *from_pitch), (to, *to_pitch), *width, *rows)
             }
@@ -116,7 +114,7 @@ impl<'a> Encoder<'a> {
                 // The flush that follows every batch reports a failure that lasts.
                 _ = flush(queue);
                 let next = |_: &_| buffers.next().expect("each region has been located");
-let raw = Raw::new(RawStream::OpenCl { queue }, args, next);
+                let raw = Raw::new(RawStream::OpenCl { queue }, args, next);
                 let result = closure.take().map_or(Ok(()), |closure| closure(&raw));
                 let adopted = raw.events.into_inner().unwrap_or_else(PoisonError::into_inner);
                 let adopted = adopted.into_iter().map(ptr::with_exposed_provenance_mut);
@@ -156,11 +154,7 @@ let raw = Raw::new(RawStream::OpenCl { queue }, args, next);
         self.queued("clEnqueueWriteBuffer", event)
     }
 
-    fn copy(
-        &mut self,
-        from: Location, to: Location,
-        bytes: usize,
-    ) -> Result<()> {
+    fn copy(&mut self, from: Location, to: Location, bytes: usize) -> Result<()> {
         // SAFETY: both buffers are alive, and the driver checks the ranges.
         let event = unsafe {
             enqueue_copy_buffer(self.queue, from.0, to.0, from.1, to.1, bytes, 0, ptr::null())
@@ -179,7 +173,7 @@ let raw = Raw::new(RawStream::OpenCl { queue }, args, next);
         let (mut read, written) = (locate(from.0)?, locate(to.0)?);
         // Within one buffer, OpenCL copies only between rectangles of one pitch.
         if from.1 != to.1 && from.0.native::<ClMemory>().id == to.0.native::<ClMemory>().id {
-read = (self.copy_of(from.0)?, 0);
+            read = (self.copy_of(from.0)?, 0);
         }
         let [source, target] =
             [(read.1, from.1), (written.1, to.1)].map(|(at, pitch)| [at % pitch, at / pitch, 0]);
@@ -189,7 +183,8 @@ read = (self.copy_of(from.0)?, 0);
             let (source, target, size) = (source.as_ptr(), target.as_ptr(), size.as_ptr());
             enqueue_copy_buffer_rect(
                 self.queue,
-read.0, written.0,
+                read.0,
+                written.0,
                 source,
                 target,
                 size,
@@ -326,8 +321,8 @@ read.0, written.0,
             busy.until_started(&event);
             self.temporaries.push(event);
         }
-        copied.into_iter().try_for_each(|(copy, region)| {
-            self.copy((copy, 0), locate(region)?, region.bytes)
-        })
+        copied
+            .into_iter()
+            .try_for_each(|(copy, region)| self.copy((copy, 0), locate(region)?, region.bytes))
     }
 }

@@ -29,8 +29,8 @@ use crate::common::exit;
 use crate::common::heap::Heap;
 use crate::support::sync::Mutex;
 use crate::{
-    Backend, Built, Code, DeviceKind, Keep, Memory, Origin, Place, Queue, RawBuffer, RawDevice, Region, Result,
-    SLICE_ALIGN,
+    Backend, Built, Code, DeviceKind, Keep, Memory, Origin, Place, Queue, RawBuffer, RawDevice,
+    Region, Result, SLICE_ALIGN,
 };
 
 /// What every object of one device needs, and keeps alive.
@@ -145,13 +145,13 @@ impl Backend for OpenCl {
     }
 
     unsafe fn import(&self, raw: RawBuffer) -> Result<(Box<dyn Memory>, usize)> {
-// SAFETY: by this function's terms.
-Ok((Box::new(unsafe { memory::ClMemory::imported(self.0.clone(), raw) }?), raw.offset))
+        // SAFETY: by this function's terms.
+        Ok((Box::new(unsafe { memory::ClMemory::imported(self.0.clone(), raw) }?), raw.offset))
     }
 
     fn export(&self, region: &Region) -> Result<RawBuffer> {
-let _busy = exit::Busy::call()?;
-view::export(region)
+        let _busy = exit::Busy::call()?;
+        view::export(region)
     }
 
     fn fills(&self, pattern: &[u8]) -> bool {

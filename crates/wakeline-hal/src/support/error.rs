@@ -38,7 +38,7 @@ pub enum ErrorKind {
     DeviceLost,
     /// The device or its back end has no such feature.
     Unsupported,
-    /// Nobody wants the results of a pipeline's `Workers` any more.
+    /// The stream was cancelled, or nobody wants the results of a pipeline's `Workers` any more.
     Cancelled,
     /// An error from the user's own code.
     Other,

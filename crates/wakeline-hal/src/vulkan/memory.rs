@@ -194,7 +194,7 @@ impl VkBuffer {
     /// for a binding. Such a buffer is then named by [`whole`](Self::whole).
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         let mapped = self.owned.as_mut().and_then(|(_, memory)| memory.0.mapped_slice_mut());
-mapped.expect("host memory is mapped")
+        mapped.expect("host memory is mapped")
     }
 
     /// The first `bytes` of the `VkBuffer`.

@@ -39,7 +39,8 @@ use crate::common::exit;
 use crate::support::sync::Mutex;
 use crate::{
     AnyPort, Backend, Built, Code, Command, Found, Hole, Keep, Keeper, Kept, Language, Memory,
-    Origin, Place, Queue, RawBuffer, RawDevice, Region, RawStream, Result, VulkanHandles, foreign_stream,
+    Origin, Place, Queue, RawBuffer, RawDevice, RawStream, Region, Result, VulkanHandles,
+    foreign_stream,
 };
 
 /// The most batches that a device keeps for streams to come.
@@ -160,11 +161,11 @@ impl Backend for Vulkan {
     }
 
     unsafe fn import(&self, raw: RawBuffer) -> Result<(Box<dyn Memory>, usize)> {
-Ok((Box::new(memory::VkBuffer::imported(raw.handle)), raw.offset))
+        Ok((Box::new(memory::VkBuffer::imported(raw.handle)), raw.offset))
     }
 
     fn export(&self, region: &Region) -> Result<RawBuffer> {
-Ok(memory::export(region))
+        Ok(memory::export(region))
     }
 
     fn fills(&self, pattern: &[u8]) -> bool {

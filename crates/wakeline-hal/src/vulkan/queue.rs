@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use ash::vk::{self, Handle};
+use ash::vk;
 use smallvec::SmallVec;
 use wakeline_core::{Bell, Port, Progress};
 
@@ -25,7 +25,7 @@ use super::gpu::pointer;
 use super::handle::{Call, in_driver};
 use super::kept::{KeptList, Section};
 use super::kernel::VkKernel;
-use super::memory::Range;
+use super::memory::export;
 use super::timeline::{Signal, VkTimeline};
 use super::waiter::{Asked, Then};
 use crate::common::exit::Busy;
@@ -287,7 +287,7 @@ impl Batcher {
             VulkanHandles { queue: pointer(self.driver_queue.queue), ..self.context.gpu.handles };
         let stream =
             RawStream::Vulkan { handles, command_buffer: pointer(batch.recorder.commands) };
-        let mut result = closure(&Raw::new(stream, args, super::memory::export));
+        let mut result = closure(&Raw::new(stream, args, export));
         batch.recorder.pipeline = vk::Pipeline::null();
         match &result {
             Ok(()) => batch.recorder.order_all(),

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use wakeline_hal::{Argument, Type};
 
-use crate::engine::{Access, Arguments, ForGraph, Span};
+use crate::engine::{Access, Allocation, Arguments, ForGraph, Span};
 use crate::{Buffer, Element, Grid, Param, Slice, SliceMut};
 
 /// Passes a plain struct, or any other plain data, to a kernel by value.
@@ -20,8 +20,17 @@ use crate::{Buffer, Element, Grid, Param, Slice, SliceMut};
 #[expect(clippy::exhaustive_structs, reason = "users write `Value(x)`")]
 pub struct Value<T>(pub T);
 
-/// One argument: `&buffer` or a [`Slice`] to read, `&mut buffer` or a [`SliceMut`] to write, a
-/// fixed-width number, or a [`Value`]. A graph's builder also takes a [`Param`], and a replay a [`Grid`].
+/// Passes a buffer that the kernel overwrites: it writes every element, and reads none before it has.
+///
+/// So the old contents do not matter. They may be [uninitialised](crate::Stream::uninit), which has an
+/// example, or [poisoned](crate::ErrorKind::Poisoned), which this heals. A slice that is less than its
+/// buffer heals nothing.
+#[derive(Debug)]
+#[expect(clippy::exhaustive_structs, reason = "users write `Out(&mut x)`")]
+pub struct Out<B>(pub B);
+
+/// One argument: `&buffer` or a [`Slice`] to read, `&mut buffer` or a [`SliceMut`] to write, an
+/// [`Out`], an [`Untracked`](crate::Untracked), a fixed-width number, or a [`Value`]. A graph's builder also takes a [`Param`], and a replay a [`Grid`].
 ///
 /// Your own type can stand for one of those:
 ///
@@ -77,7 +86,14 @@ pub trait Args<'a> {
 /// # Ok::<(), wakeline::Error>(())
 /// ```
 #[derive(Default)]
-pub struct ArgList<'a>(pub(super) Arguments<'a>);
+pub struct ArgList<'a>(pub(super) Arguments<'a>, Vec<OwnedArg>);
+
+/// An untracked buffer that was given by value. Its use is listed only for the call, when it can be borrowed.
+struct OwnedArg {
+    allocation: Arc<Allocation>,
+    /// Its place among the buffers that are passed, unless it is only tracked.
+    place: Option<usize>,
+}
 
 impl<'a> ArgList<'a> {
     /// An empty list.
@@ -91,11 +107,62 @@ impl<'a> ArgList<'a> {
         self
     }
 
+    /// Orders the call on a buffer that is not passed, as if it were, and keeps that buffer's memory
+    /// until the work is done. `&mut page` is written, `&page` is read, and [`Out`] is overwritten.
+    ///
+    /// It is for memory that a kernel reaches by another way, such as the pages of an
+    /// [`Untracked`](crate::Untracked) pool, which has an example. The call refuses a scalar here.
+    pub fn track(&mut self, buffer: impl Arg<'a>) -> &mut Self {
+        let mut given = Self::new();
+        buffer.add_to(&mut given);
+        let Self(given, owned) = given;
+        let scalar = given.values.iter().find_map(|value| match value {
+            Argument::Scalar { of, .. } => Some(*of),
+            _ => None,
+        });
+        self.0.tracked_scalar = self.0.tracked_scalar.or(scalar).or(given.tracked_scalar);
+        self.0.tracked.extend(given.uses.into_iter().chain(given.tracked));
+        self.1.extend(owned.into_iter().map(|owned| OwnedArg { place: None, ..owned }));
+        self
+    }
+
     #[inline]
-    fn push_buffer<T: Element>(&mut self, span: Span<'a>, access: Access) {
-        let (element, written) = (Type::of::<T>(), access != Access::Read);
+    pub(super) fn push_buffer<T: Element>(
+        &mut self,
+        span: Span<'a>,
+        access: Access,
+        written: bool,
+    ) {
+        let element = Type::of::<T>();
         self.0.values.push(Argument::Buffer { region: span.region(), element, written });
         self.0.uses.push((span, access));
+    }
+
+    pub(super) fn push_owned<T: Element>(&mut self, allocation: Arc<Allocation>) {
+        let (region, element) = (Span::whole(&allocation).region(), Type::of::<T>());
+        let place = self.0.uses.len() + self.1.iter().filter(|it| it.place.is_some()).count();
+        self.0.values.push(Argument::Buffer { region, element, written: true });
+        self.1.push(OwnedArg { allocation, place: Some(place) });
+    }
+
+    /// Gives `call` the arguments as the engine takes them.
+    #[inline]
+    pub(super) fn lend<R>(self, call: impl FnOnce(Arguments<'_>) -> R) -> R {
+        let Self(args, owned) = self;
+        if owned.is_empty() {
+            return call(args);
+        }
+        // A copy, because a `SmallVec` cannot shorten the lifetime of its items.
+        let (mut uses, mut tracked) = (SmallVec::from_slice(&args.uses), args.tracked);
+        for OwnedArg { allocation, place } in &owned {
+            let span = Span::whole(allocation);
+            match place {
+                Some(place) => uses.insert(*place, (span, span.untracked_access())),
+                None => tracked.push((span, span.untracked_access())),
+            }
+        }
+        let Arguments { values, tracked_scalar, for_graph, .. } = args;
+        call(Arguments { values, uses, tracked, tracked_scalar, for_graph })
     }
 }
 
@@ -144,12 +211,18 @@ macro_rules! buffers {
     (read: $($read:ty),*; written: $($written:ty),*) => {
         $(impl<'a, T: Element> Arg<'a> for $read {
             fn add_to(self, list: &mut ArgList<'a>) {
-                list.push_buffer::<T>(Slice::from(self).span, Access::Read);
+                list.push_buffer::<T>(Slice::from(self).span, Access::Read, false);
             }
         })*
         $(impl<'a, T: Element> Arg<'a> for $written {
             fn add_to(self, list: &mut ArgList<'a>) {
-                list.push_buffer::<T>(SliceMut::from(self).0.span, Access::Update);
+                list.push_buffer::<T>(SliceMut::from(self).0.span, Access::Update, true);
+            }
+        }
+        impl<'a, T: Element> Arg<'a> for Out<$written> {
+            fn add_to(self, list: &mut ArgList<'a>) {
+                let span = SliceMut::from(self.0).0.span;
+                list.push_buffer::<T>(span, span.replaced(), true);
             }
         })*
     };

@@ -59,7 +59,7 @@ pub(crate) fn bytes_of<T: Element>(len: usize) -> Result<usize> {
 /// # Ok::<(), wakeline::Error>(())
 /// ```
 pub struct Buffer<T> {
-    allocation: Local<Arc<Allocation>>,
+    pub(super) allocation: Local<Arc<Allocation>>,
     element: PhantomData<fn() -> T>,
 }
 
@@ -88,7 +88,7 @@ impl<T: Element> Buffer<T> {
         Device::of(&self.allocation.device)
     }
 
-    /// A part of it to read. One for a kernel starts at a multiple of the device's
+    /// A slice of it to read. One for a kernel starts at a multiple of the device's
     /// [`slice_align`](crate::DeviceInfo::slice_align) in bytes.
     ///
     /// ```
@@ -103,7 +103,7 @@ impl<T: Element> Buffer<T> {
         Slice::from(self).slice(range)
     }
 
-    /// A part of it to write.
+    /// A slice of it to write.
     ///
     /// # Errors
     /// The range is not within the buffer.

@@ -1,5 +1,9 @@
 //! The calls that make, fill and copy buffers.
 
+use std::ops::RangeBounds;
+
+use wakeline_hal::support::within;
+
 use super::buffer::bytes_of;
 use crate::engine::{
     Access, Span,
@@ -38,6 +42,24 @@ pub(super) fn copy<T: Element>(
     calls::copy(sink, source, target)
 }
 
+pub(super) fn copy_within<T: Element>(
+    sink: &mut impl Sink,
+    SliceMut(buffer): SliceMut<'_, T>,
+    from: impl RangeBounds<usize>,
+    to: usize,
+) -> Result<()> {
+    own(sink, "copy_within", "buffer", &buffer)?;
+    let from = within(from, buffer.len())?;
+    let to = within(to..to.saturating_add(from.len()), buffer.len())?;
+    if from.start < to.end && to.start < from.end {
+        return Err(Error::invalid(format_args!(
+            "copy_within: the source {from:?} and the target {to:?} overlap, which no driver allows; \
+             copy through another buffer"
+        )));
+    }
+    calls::copy(sink, buffer.slice(from)?.span, buffer.slice(to)?.span)
+}
+
 pub(super) fn copy_2d<T: Element>(
     sink: &mut impl Sink,
     from: Slice<'_, T>,
@@ -53,7 +75,7 @@ pub(super) fn copy_2d<T: Element>(
 }
 
 impl Stream {
-    /// A buffer whose contents the caller overwrites at once.
+    /// A buffer with any contents.
     fn allocate<T: Element>(&self, len: usize) -> Result<Buffer<T>> {
         self.state().check()?;
         self.state().allocate(bytes_of::<T>(len)?).map(Buffer::new)
@@ -67,6 +89,33 @@ impl Stream {
     pub fn zeros<T: Element>(&self, len: usize) -> Result<Buffer<T>> {
         let mut buffer = self.allocate(len)?;
         self.fill(&mut buffer, T::zeroed()).map(|()| buffer)
+    }
+
+    /// A buffer of `len` elements that hold anything, which saves the fill of [`zeros`](Self::zeros).
+    /// No work is queued.
+    ///
+    /// ```
+    /// use wakeline::{Device, Grid, Out, Source, block_on};
+    ///
+    /// // SAFETY: blocks write disjoint ranges.
+    /// let source = Source::new().cpu("ones", |block, args| unsafe { args.write(0, block.range()) }.fill(1u8));
+    /// let device = Device::open("cpu")?;
+    /// let (ones, stream) = (block_on(device.build(source))?.kernel("ones")?, device.stream()?);
+    /// // SAFETY: the kernel writes all four elements, and they are read only after that.
+    /// let mut x = unsafe { stream.uninit::<u8>(4) }?;
+    /// unsafe { stream.launch(&ones, Grid::new(1, 4), (Out(&mut x),)) }?;
+    /// assert_eq!(block_on(stream.download(&x))?, [1; 4]);
+    /// # Ok::<(), wakeline::Error>(())
+    /// ```
+    ///
+    /// # Safety
+    /// Nothing depends on an element before it has been written. It may hold what an earlier buffer did,
+    /// or another process's data.
+    ///
+    /// # Errors
+    /// As for [`zeros`](Self::zeros).
+    pub unsafe fn uninit<T: Element>(&self, len: usize) -> Result<Buffer<T>> {
+        self.allocate(len)
     }
 
     /// A buffer that holds `data`, which is copied before this returns.
@@ -107,6 +156,27 @@ impl Stream {
         to: impl Into<SliceMut<'a, T>>,
     ) -> Result<()> {
         copy(&mut self.state(), from.into(), to.into())
+    }
+
+    /// Copies the elements in `from` to those from `to` on, within one buffer.
+    ///
+    /// ```
+    /// let stream = wakeline::Device::open("cpu")?.stream()?;
+    /// let mut buffer = stream.upload(&[1, 2, 3, 4, 5])?;
+    /// stream.copy_within(&mut buffer, ..2, 3)?;
+    /// assert_eq!(wakeline::block_on(stream.download(&buffer))?, [1, 2, 3, 1, 2]);
+    /// # Ok::<(), wakeline::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// A range is not within the buffer, or the two overlap.
+    pub fn copy_within<'a, T: Element>(
+        &self,
+        buffer: impl Into<SliceMut<'a, T>>,
+        from: impl RangeBounds<usize>,
+        to: usize,
+    ) -> Result<()> {
+        copy_within(&mut self.state(), buffer.into(), from, to)
     }
 
     /// Copies `from`, a buffer of any device, to `to`, a buffer of this one. The driver does it

@@ -153,6 +153,33 @@ impl Device {
         }
     }
 
+    /// Gives the free memory that the pools keep back to the driver, for other libraries and processes.
+    /// The pools are empty when this returns. Workers do the rest, whether or not the future is awaited.
+    ///
+    /// ```
+    /// let device = wakeline::Device::open("cpu")?;
+    /// drop(wakeline::block_on(device.alloc::<u8>(4096))?);
+    /// wakeline::block_on(device.trim())?;
+    /// assert_eq!(device.memory().pooled, 0);
+    /// # Ok::<(), wakeline::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// The device has failed, or the driver refused a release.
+    pub fn trim(&self) -> impl Future<Output = Result<()>> + Send + Unpin + use<> {
+        let workers = self.0.usable().map(|state| {
+            state.live_streams().iter().for_each(|stream| stream.counter.refresh());
+            [&state.memory, &state.staging].into_iter().for_each(|pool| pool.trim());
+            &*state.workers
+        });
+        let device = self.0.clone();
+        Task::spawn(workers, Owner::Other, "the trim", move || {
+            device.chores.settle();
+            let trimmed = device.backend.check_releases().and_then(|()| device.backend.trim());
+            trimmed.inspect_err(|error| device.note(error))
+        })
+    }
+
     /// How its waits have gone. All zeros in a forked child.
     pub fn stats(&self) -> Stats {
         let Ok(state) = self.0.0.get() else { return Stats::default() };
@@ -305,7 +332,7 @@ impl Device {
     /// ```
     ///
     /// # Errors
-    /// The device has failed, any of its streams ever has, or the driver refused a release.
+    /// The device has failed, any of its streams ever has other than by a cancel, or the driver refused a release.
     #[track_caller]
     pub fn close(self) -> impl Future<Output = Result<()>> + Send + use<> {
         let site = call_site();

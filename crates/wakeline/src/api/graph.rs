@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use wakeline_hal::Type;
@@ -134,7 +135,7 @@ impl GraphBuilder {
         grid: Grid,
         args: impl Args<'a>,
     ) -> Result<()> {
-        self.0.launch(kernel.parts(), grid, args.into_list().0)
+        args.into_list().lend(|args| self.0.launch(kernel.parts(), grid, args))
     }
 
     /// Adds a [fill](Stream::fill).
@@ -155,6 +156,19 @@ impl GraphBuilder {
         to: impl Into<SliceMut<'a, T>>,
     ) -> Result<()> {
         copies::copy(&mut *self.0, from.into(), to.into())
+    }
+
+    /// Adds a [copy within one buffer](Stream::copy_within).
+    ///
+    /// # Errors
+    /// As for [`fill`](Self::fill), or a range is not within the buffer, or the two overlap.
+    pub fn copy_within<'a, T: Element>(
+        &mut self,
+        buffer: impl Into<SliceMut<'a, T>>,
+        from: impl RangeBounds<usize>,
+        to: usize,
+    ) -> Result<()> {
+        copies::copy_within(&mut *self.0, buffer.into(), from, to)
     }
 
     /// Adds a [copy of a rectangle](Stream::copy_2d).
@@ -203,7 +217,8 @@ impl GraphBuilder {
         // The last replay may end anywhere, and the closure's destructor is the user's code, which may block.
         let closure = Deferred::new(closure, &self.0.device().usable()?.workers);
         let foreign = move |raw: &Raw| catch("the closure given to enqueue", || closure(raw))?;
-        self.0.enqueue(args.into_list().0, Arc::new(foreign), call_site())
+        let site = call_site();
+        args.into_list().lend(|args| self.0.enqueue(args, Arc::new(foreign), site))
     }
 
     /// Finishes the graph. One with no operation is empty work, which succeeds.
@@ -236,7 +251,8 @@ impl Stream {
     ///
     /// A replay is one operation, with all the graph's reads and writes: for order between streams, for
     /// the backlog's limits, and for failure. If any part of it fails, all that it writes is poisoned.
-    /// A buffer whose first use in the graph is a whole fill or copy counts as overwritten.
+    /// A buffer whose first use in the graph is a whole fill, copy or [`Out`](crate::Out) counts as
+    /// overwritten. An [`ArgList`](crate::ArgList) may [track](crate::ArgList::track) more buffers.
     ///
     /// If the driver refuses a replay, or another call on a buffer that a graph names, that fails the
     /// stream and not the call.
@@ -251,7 +267,7 @@ impl Stream {
     /// graph names or another slot has, and either use writes. A grid is past a kernel's limits. There
     /// is no memory for the scratch.
     pub unsafe fn replay<'a>(&self, graph: &Graph, args: impl Args<'a>) -> Result<()> {
-        graph.0.replay(self.state(), args.into_list().0)
+        args.into_list().lend(|args| graph.0.replay(self.state(), args))
     }
 }
 

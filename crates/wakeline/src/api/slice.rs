@@ -1,14 +1,17 @@
-//! Borrowed parts of a buffer.
+//! Borrowed ranges of a buffer.
 
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
 use std::sync::Arc;
 
-use crate::engine::Span;
-use crate::{Buffer, Element, Result};
+use wakeline_hal::Type;
 
-/// A part of a [`Buffer`] to read. Streams order themselves on the whole buffer, not the part.
+use super::buffer::bytes_of;
+use crate::engine::Span;
+use crate::{Buffer, Element, Error, Result};
+
+/// A range of a [`Buffer`] to read. Streams order themselves on the whole buffer, not the range.
 ///
 /// ```
 /// let stream = wakeline::Device::open("cpu")?.stream()?;
@@ -22,7 +25,7 @@ pub struct Slice<'a, T> {
     element: PhantomData<fn() -> T>,
 }
 
-/// A part of a [`Buffer`] to write. Streams order themselves on the whole buffer, not the part.
+/// A range of a [`Buffer`] to write. Streams order themselves on the whole buffer, not the range.
 ///
 /// ```
 /// let stream = wakeline::Device::open("cpu")?.stream()?;
@@ -33,7 +36,7 @@ pub struct Slice<'a, T> {
 /// ```
 pub struct SliceMut<'a, T>(pub(crate) Slice<'a, T>);
 
-impl<T: Element> Slice<'_, T> {
+impl<'a, T: Element> Slice<'a, T> {
     /// The number of elements.
     pub fn len(&self) -> usize {
         self.span.bytes / size_of::<T>().max(1)
@@ -44,16 +47,35 @@ impl<T: Element> Slice<'_, T> {
         self.len() == 0
     }
 
-    /// A part of this part.
+    /// A slice of this slice.
     ///
     /// # Errors
     /// The range is not within it.
     pub fn slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
         Ok(Self { span: self.span.part(range, size_of::<T>().max(1))?, ..self })
     }
+
+    /// The same bytes, as elements of another type.
+    ///
+    /// ```
+    /// let stream = wakeline::Device::open("cpu")?.stream()?;
+    /// let arena = stream.upload(&[0u8; 64])?;
+    /// assert_eq!(arena.slice(16..48)?.cast::<f32>()?.len(), 8);
+    /// # Ok::<(), wakeline::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// The bytes are no whole number of `U`s, or do not start aligned as [`Buffer::cast`] says.
+    pub fn cast<U: Element>(self) -> Result<Slice<'a, U>> {
+        let to = Type::of::<U>();
+        let checked = bytes_of::<U>(0).and_then(|_| self.span.check_cast(to));
+        checked
+            .map_err(|why| Error::invalid(format_args!("cannot cast a slice to {to:?}: {why}")))?;
+        Ok(Slice { span: self.span, element: PhantomData })
+    }
 }
 
-impl<T: Element> SliceMut<'_, T> {
+impl<'a, T: Element> SliceMut<'a, T> {
     /// The number of elements.
     pub fn len(&self) -> usize {
         self.0.len()
@@ -64,12 +86,36 @@ impl<T: Element> SliceMut<'_, T> {
         self.0.is_empty()
     }
 
-    /// A part of this part.
+    /// A slice of this slice.
     ///
     /// # Errors
     /// The range is not within it.
     pub fn slice_mut(self, range: impl RangeBounds<usize>) -> Result<Self> {
         self.0.slice(range).map(Self)
+    }
+
+    /// The elements before `mid` and the rest, so that one call can take both.
+    ///
+    /// ```
+    /// let stream = wakeline::Device::open("cpu")?.stream()?;
+    /// let mut buffer = stream.upload(&[1, 2, 3, 4])?;
+    /// let (front, back) = buffer.slice_mut(..)?.split_at_mut(2)?;
+    /// stream.copy(&front, back)?;
+    /// # Ok::<(), wakeline::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// `mid` is past the end.
+    pub fn split_at_mut(self, mid: usize) -> Result<(Self, Self)> {
+        Ok((Self(self.0.slice(..mid)?), Self(self.0.slice(mid..)?)))
+    }
+
+    /// As [`Slice::cast`].
+    ///
+    /// # Errors
+    /// As for [`Slice::cast`].
+    pub fn cast<U: Element>(self) -> Result<SliceMut<'a, U>> {
+        self.0.cast().map(SliceMut)
     }
 }
 

@@ -9,10 +9,7 @@ use wakeline_hal::support::unwind::catch;
 use wakeline_hal::{Command, Foreign, Origin, Stamp};
 
 use super::event::{Extra, call_site};
-use crate::engine::{
-    Limits, StreamHandle, StreamState,
-    calls::{self, Sink},
-};
+use crate::engine::{Limits, StreamHandle, StreamState, calls};
 use crate::{Args, Device, Error, Event, Grid, Kernel, Raw, Result};
 
 /// A queue of work that runs in order on a device, concurrently with other streams.
@@ -75,7 +72,9 @@ impl Stream {
     /// # Safety
     /// The arguments have the number and the types that the kernel expects, and each slice is aligned
     /// for the type that the kernel reads it as. The kernel stays within its buffers, writes only those
-    /// passed as `&mut` or as a [`SliceMut`](crate::SliceMut), and has no data race.
+    /// passed as `&mut` or as a [`SliceMut`](crate::SliceMut), and has no data race. It overwrites all of
+    /// an [`Out`](crate::Out). Through an [`Untracked`](crate::Untracked) it uses only memory that this call
+    /// is ordered on in some other way, and writes none that is also passed to be read.
     ///
     /// A kernel that is already in the driver may still run after earlier work has failed, and
     /// then finds any bytes in what that work was to write. If such a failure can happen, the
@@ -89,7 +88,7 @@ impl Stream {
         grid: Grid,
         args: impl Args<'a>,
     ) -> Result<()> {
-        calls::launch(&mut self.state(), kernel.parts(), grid, args.into_list().0)
+        args.into_list().lend(|args| calls::launch(self.state(), kernel.parts(), grid, args))
     }
 
     /// Lets another library queue work on the stream, in order and with its `buffers` tracked.
@@ -128,13 +127,6 @@ impl Stream {
         buffers: impl Args<'a>,
         closure: impl FnOnce(&Raw) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        let args = buffers.into_list().0;
-        args.check_usable(&self.state(), "enqueue")?;
-        if args.values.len() != args.uses.len() {
-            return Err(Error::invalid(
-                "enqueue takes only buffers; the closure can capture scalars",
-            ));
-        }
         let once = Mutex::new(Some(closure));
         let closure: Foreign = Arc::new(move |raw| {
             let closure = once.lock().take();
@@ -142,8 +134,16 @@ impl Stream {
                 .map_or(Ok(()), |closure| catch("the closure given to enqueue", || closure(raw))?)
         });
         let (closure, site) = (Some(closure), call_site());
-        let foreign = Command::Foreign { args: args.values.into_vec(), closure, site };
-        self.state().accept(Some(foreign), &args.uses)
+        buffers.into_list().lend(|args| {
+            args.check_usable(&self.state(), "enqueue")?;
+            if args.values.len() != args.uses.len() {
+                return Err(Error::invalid(
+                    "enqueue takes only buffers; the closure can capture scalars",
+                ));
+            }
+            let foreign = Command::Foreign { args: args.values.into_vec(), closure, site };
+            self.state().accept_call(Some(foreign), &args.uses, &args.tracked)
+        })
     }
 
     /// Runs `closure` on a worker thread once earlier work is done. Later work waits for it, and a
@@ -259,6 +259,50 @@ impl Stream {
             }
             Ok(())
         }
+    }
+
+    /// Skips the work that the driver does not have yet, and fails the stream from there on with
+    /// [`Cancelled`](crate::ErrorKind::Cancelled). It returns at once. Use a new stream for later work.
+    ///
+    /// What the driver has still runs, as does a [`call`](Self::call) that has begun, and the results stay
+    /// good. By default that is nearly everything, so set [`run_ahead`](Self::run_ahead) first.
+    ///
+    /// The skipped work's memory comes back. The buffers that it was to write are poisoned until they
+    /// are overwritten, and other streams fail only if they need its results.
+    /// [`Device::close`] does not count a cancel as a fault.
+    ///
+    /// ```
+    /// use wakeline::{Device, ErrorKind, Timeline};
+    ///
+    /// let (stream, later) = (Device::open("cpu")?.stream()?, Timeline::new());
+    /// let mut buffer = stream.zeros::<u8>(4)?;
+    /// let started = stream.record();
+    /// stream.wait_for(&later.at(1))?;
+    /// stream.fill(&mut buffer, 1)?;
+    /// let skipped = stream.record();
+    ///
+    /// stream.cancel();
+    /// assert!(started.wait().is_ok());
+    /// assert_eq!(skipped.wait().unwrap_err().kind(), ErrorKind::Cancelled);
+    /// # Ok::<(), wakeline::Error>(())
+    /// ```
+    pub fn cancel(&self) {
+        self.0.get().iter().for_each(|handle| handle.0.cancel());
+    }
+
+    /// Lets the driver have at most `ops` unfinished operations of this stream, which is as much as a
+    /// [`cancel`](Self::cancel) cannot stop. The rest waits in the backlog. A replay is one operation.
+    ///
+    /// With 1, the device idles for a wake-up between operations, so 2 or more is usual. 0 counts as 1, and
+    /// `usize::MAX` leaves only the driver's own limit, which is the default.
+    ///
+    /// ```
+    /// let stream = wakeline::Device::open("cpu")?.stream()?;
+    /// stream.run_ahead(2);
+    /// # Ok::<(), wakeline::Error>(())
+    /// ```
+    pub fn run_ahead(&self, ops: usize) {
+        self.0.get().iter().for_each(|handle| handle.0.run_ahead(ops));
     }
 
     /// Whether all the work queued so far has finished, without waiting. On an adopted stream, the

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use smallvec::SmallVec;
-use wakeline_hal::{Argument, DeviceInfo, Error, KernelInfo, Parameter, Result, SLICE_ALIGN};
+use wakeline_hal::{Argument, DeviceInfo, Error, KernelInfo, Parameter, Result, SLICE_ALIGN, Type};
 
 use super::calls::Sink;
 use super::tracking::Use;
@@ -15,6 +15,10 @@ pub(crate) struct Arguments<'a> {
     pub values: SmallVec<[Argument; 4]>,
     /// One for each buffer among the values.
     pub uses: SmallVec<[Use<'a>; 4]>,
+    /// Buffers that are ordered and kept alive, but not passed.
+    pub tracked: Vec<Use<'a>>,
+    /// The type of a scalar that was to be tracked, which the call refuses.
+    pub tracked_scalar: Option<Type>,
     /// The graph-only arguments, each with its index in `values`, where a dummy scalar keeps its place.
     pub for_graph: Vec<(usize, ForGraph)>,
 }
@@ -41,6 +45,20 @@ impl<'a> Arguments<'a> {
         (0..self.values.len()).filter(is_buffer).zip(self.uses.iter().map(|(span, _)| span))
     }
 
+    /// Checks that `sink` can use what `callee` is to track.
+    #[inline]
+    pub fn check_tracked(&self, sink: &impl Sink, callee: impl fmt::Display) -> Result<()> {
+        if let Some(of) = self.tracked_scalar {
+            return Err(Error::invalid(format_args!(
+                "{callee} was given a {of:?} to track, and only a buffer can be tracked"
+            )));
+        }
+        for (index, (span, _)) in self.tracked.iter().enumerate() {
+            sink.check_buffer(span, format_args!("tracked buffer {index} of {callee}"))?;
+        }
+        Ok(())
+    }
+
     /// Checks that `sink` can use the buffers and the placeholders, which are given to `callee`.
     #[inline]
     pub fn check_usable(&self, sink: &impl Sink, callee: impl fmt::Display) -> Result<()> {
@@ -55,6 +73,7 @@ impl<'a> Arguments<'a> {
                 }
             }
         }
+        self.check_tracked(sink, &callee)?;
         self.buffers().try_for_each(|(index, span)| {
             sink.check_buffer(span, format_args!("argument {index} of {callee}"))
         })

@@ -215,6 +215,11 @@ impl<T> Backlog<T> {
         }
     }
 
+    /// For the thread with the turn: shows `visit` every entry.
+    pub fn for_each(&self, visit: impl FnMut(&mut Entry<T>)) {
+        self.state.lock().entries.iter_mut().for_each(visit);
+    }
+
     /// For the thread with the turn: notes work that it has finished with.
     pub fn finish(&self, done: Limits) {
         self.state.lock().finish(done);

@@ -8,7 +8,7 @@ use wakeline_hal::{Argument, Command, Compiled, Launch, Result};
 
 use super::grid::Geometry;
 use super::tracking::Use;
-use super::{Access, Arguments, DeviceRef, Grid, Placeholder, Span};
+use super::{Access, Arguments, DeviceRef, Grid, Placeholder, Span, StreamState};
 
 /// A fill that the driver cannot do starts from about this many bytes, staged on the host.
 const SEED: usize = 16 << 10;
@@ -47,14 +47,14 @@ pub(crate) type KernelOn<'a> = (&'a Arc<Compiled>, &'a DeviceRef);
 
 #[inline]
 pub(crate) fn launch(
-    sink: &mut impl Sink,
+    stream: &Arc<StreamState>,
     kernel: KernelOn<'_>,
     grid: Grid,
     args: Arguments<'_>,
 ) -> Result<()> {
-    check_launch(sink, kernel, &args)?;
+    check_launch(&stream, kernel, &args)?;
     let launch = grid.resolve(&kernel.0.info)?.map(|it| launch_over(it, kernel.0, args.values));
-    sink.accept(launch, &args.uses)
+    stream.accept_call(launch, &args.uses, &args.tracked)
 }
 
 /// Checks all of a launch but its grid.

@@ -99,7 +99,8 @@ impl Draft {
             None => grid.resolve(info)?,
         };
         let Some(geometry) = geometry else { return self.check() };
-        let command = self.add(calls::launch_over(geometry, kernel.0, args.values), &args.uses)?;
+        let launch = calls::launch_over(geometry, kernel.0, args.values);
+        let command = self.add(launch, &[&args.uses, &*args.tracked].concat())?;
         self.add_params(command, &args.for_graph);
         if let Some(Placeholder { stands_for: StandsFor::Input(input), .. }) = varies {
             let filler = Filler::Grid(self.template.grids.len());
@@ -123,7 +124,7 @@ impl Draft {
     ) -> Result<()> {
         args.check_usable(self, "enqueue")?;
         let foreign = Command::Foreign { args: args.values.into_vec(), closure: None, site };
-        let command = self.add(foreign, &args.uses)?;
+        let command = self.add(foreign, &[&args.uses, &*args.tracked].concat())?;
         self.add_params(command, &args.for_graph);
         self.template.closures.push((command, closure));
         Ok(())

@@ -1,6 +1,7 @@
 //! Hands entries to the driver, in order. All of this runs with the backlog's turn, on a caller's
 //! thread or on the feeder's, and none of it blocks.
 
+use std::mem::replace;
 use std::sync::Arc;
 use std::task::Wake;
 
@@ -42,6 +43,14 @@ impl Flight {
         self.staged += work.staged;
         self.staged_unrecorded += work.staged;
         self.commands.push_back(work);
+    }
+
+    /// Notes that the driver has all of an operation, which is the last that was fed.
+    #[inline]
+    fn end_op(&mut self) {
+        if let Some(limit) = &mut self.run_ahead {
+            limit.add(self.submitted);
+        }
     }
 
     fn note_record(&mut self) {
@@ -135,7 +144,30 @@ impl StreamState {
 
     fn hold(self: &Arc<Self>, entry: Entry<Op>) {
         self.flush();
+        let entry = self.strip_skipped(entry);
         self.released(self.backlog.hold(entry));
+    }
+
+    /// If the stream has failed, drops the work that it will skip, from `first` on. Those operations may
+    /// have to wait long for their turn to retire, and their memory should not.
+    fn strip_skipped(&self, mut first: Entry<Op>) -> Entry<Op> {
+        let Some((from, _)) = self.counter.failure() else { return first };
+        let mut skipped = Vec::new();
+        let mut strip = |entry: &mut Entry<Op>| match entry {
+            Entry::Op { value, op, .. } if *value >= from => {
+                if let Action::Replay(replay) = &op.action {
+                    *value += replay.left() as u64 - 1;
+                }
+                skipped.push((replace(&mut op.action, Action::Nothing), op.tracked.take()));
+            }
+            _ => {}
+        };
+        strip(&mut first);
+        if !replace(&mut self.flight.lock().is_stripped, true) {
+            self.backlog.for_each(strip);
+        }
+        skipped.into_iter().for_each(|(action, _)| self.discard(action));
+        first
     }
 
     #[inline]
@@ -214,9 +246,15 @@ impl StreamState {
                     self.discard(Action::Driver(command));
                     return Fed::Refused(value, bytes, error);
                 }
-                Some(Held::of(command))
+                let mut held = Held::of(command);
+                if let Some(tracked) = op.tracked {
+                    held.0.extend(tracked.0);
+                }
+                Some(held)
             }
             (action, _) => {
+                // Dropped before the value can retire, so that a wait for it finds the memory released.
+                drop(op.tracked);
                 self.discard(action);
                 None
             }
@@ -224,7 +262,10 @@ impl StreamState {
         tracing::trace!(stream = self.id, value, "submit");
         let mut flight = self.flight.lock();
         match held {
-            Some(held) => flight.add(InFlight { value, weight: 1, staged: bytes, held }),
+            Some(held) => {
+                flight.add(InFlight { value, weight: 1, staged: bytes, held });
+                flight.end_op();
+            }
             None => flight.submitted = value,
         }
         self.record_if_due(flight);
@@ -245,12 +286,15 @@ impl StreamState {
         // A record with nothing new before it ends the list, and `feed` then drops it.
         let mut is_recorded = recorded == submitted;
         let fits = |entry: &Entry<Op>| match entry {
-            Entry::Record => !std::mem::replace(&mut is_recorded, true),
-            Entry::Op { bytes, op: Op { needs, action: Action::Driver(command) }, .. }
-                if needs.is_empty()
-                    && !matches!(command, Command::Foreign { .. })
-                    && (room.ops > 0 && *bytes <= room.bytes)
-                    && check_allocated(command).is_ok() =>
+            Entry::Record => !replace(&mut is_recorded, true),
+            Entry::Op {
+                bytes,
+                op: Op { needs, action: Action::Driver(command), tracked: None },
+                ..
+            } if needs.is_empty()
+                && !matches!(command, Command::Foreign { .. })
+                && (room.ops > 0 && *bytes <= room.bytes)
+                && check_allocated(command).is_ok() =>
             {
                 (room.ops, room.bytes, is_recorded) = (room.ops - 1, room.bytes - bytes, false);
                 true
@@ -284,6 +328,7 @@ impl StreamState {
                 continue;
             }
             flight.add(InFlight { value, weight: 1, staged, held: Held::of(command) });
+            flight.end_op();
             done = Limits { ops: done.ops + 1, bytes: done.bytes + staged };
         }
         self.record_if_due(self.arm_notifications(queue.as_ref(), flight));
@@ -334,6 +379,9 @@ impl StreamState {
             let mut flight = self.flight.lock();
             flight.submitted = value - 1;
             work.into_iter().for_each(|work| flight.add(work));
+            if value > last {
+                flight.end_op();
+            }
             self.record_if_due(flight);
             if let Some(error) = refusal {
                 self.device.note(&error);
@@ -352,6 +400,7 @@ impl StreamState {
     #[inline]
     fn record_if_due(self: &Arc<Self>, flight: MutexGuard<'_, Flight>) {
         let Flight { submitted, recorded, staged_unrecorded, .. } = *flight;
+        let is_wanted = flight.run_ahead.as_ref().is_some_and(|it| it.wants_record(recorded));
         drop(flight);
         let much_staged = staged_unrecorded >= RECORD_EVERY.1;
         if much_staged || submitted - recorded >= RECORD_EVERY.0 {
@@ -360,6 +409,8 @@ impl StreamState {
             if much_staged {
                 self.sweep_after(submitted);
             }
+        } else if is_wanted {
+            self.record_submitted();
         }
     }
 

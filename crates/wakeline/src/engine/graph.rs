@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::{Arc, Weak};
 
-use smallvec::SmallVec;
 use wakeline_hal::support::sync::Mutex;
 use wakeline_hal::{Argument, Command, Error, ErrorKind, Result, Type};
 
@@ -13,10 +12,10 @@ use super::backlog::Cost;
 use super::calls::Sink;
 use super::op::{Action, Op, load_over};
 use super::replay::{Replay, StreamCopy, Template};
-use super::tracking::Named;
+use super::tracking::{Accesses, Named, Use, merge};
 use super::{
-    Access, Allocation, Arguments, DeviceRef, DeviceState, ForGraph, Placeholder, Span,
-    StreamState, release_after,
+    Access, Arguments, DeviceRef, DeviceState, ForGraph, Placeholder, Span, StreamState,
+    release_after,
 };
 
 /// How a device replays graphs. Every form gives the same results.
@@ -123,11 +122,17 @@ impl GraphState {
                 *region = None;
             }
         }
+        // What it tracks is kept alive as its slots' buffers are.
+        args.values.extend(args.tracked.iter().map(|(span, _)| Argument::Buffer {
+            region: span.region(),
+            element: Type::of::<u8>(),
+            written: false,
+        }));
         let copy = self.copy_for(stream)?;
         let needs = copy.scratch_needs();
         let replay = Replay::new(copy, args.values, grids);
         let (op, cost) = (
-            Op { needs, action: Action::Replay(Box::new(replay)) },
+            Op::after(needs, Action::Replay(Box::new(replay))),
             Cost { bytes: 0, loads: &loads, exempt: false },
         );
         let last = stream.submit_at_once(op, &uses, cost)?;
@@ -145,7 +150,7 @@ impl GraphState {
         &'a self,
         stream: &Arc<StreamState>,
         args: &Arguments<'b>,
-    ) -> Result<SmallVec<[(&'a Allocation, Access); 8]>> {
+    ) -> Result<Accesses<'a>> {
         let (wanted, given) = (self.inputs.len(), args.values.len());
         if wanted != given {
             let inputs = Vec::from_iter(self.inputs.iter().map(Input::to_string)).join(", ");
@@ -153,9 +158,9 @@ impl GraphState {
                 "the graph takes {wanted} arguments ({inputs}), not {given}"
             )));
         }
-        let mut uses: SmallVec<_> =
+        let mut uses: Accesses<'a> =
             self.named.iter().map(|(it, access)| (&*it.0, *access)).collect();
-        let mut spans = args.uses.iter().map(|(span, _)| span);
+        let mut given = args.uses.iter();
         for (index, (input, value)) in self.inputs.iter().zip(&args.values).enumerate() {
             let what = format_args!("argument {index} of the replay");
             let refuse =
@@ -176,7 +181,7 @@ impl GraphState {
                     return refuse(format_args!("must be {input}, not a scalar {of:?}"));
                 }
                 (_, Argument::Buffer { element: of, written, .. }, None) => {
-                    let span = spans.next().expect("each buffer has a span");
+                    let given @ (span, _) = given.next().expect("each buffer has a span");
                     stream.check_buffer(span, what)?;
                     let used = match input {
                         Input::Slot { element, bytes, used }
@@ -190,12 +195,18 @@ impl GraphState {
                         }
                     };
                     if let Some(used) = used
-                        && let Err(why) = add_slot(&mut uses, span, *written, used)
+                        && let Err(why) = add_slot(&mut uses, *given, *written, used)
                     {
                         return refuse(format_args!("{why}"));
                     }
                 }
             }
+        }
+        args.check_tracked(&stream, "the replay")?;
+        if !args.tracked.is_empty() {
+            let tracked = args.tracked.iter().filter(|(span, _)| span.bytes > 0);
+            uses.extend(tracked.map(|(span, access)| (&**span.allocation, *access)));
+            merge(&mut uses);
         }
         Ok(uses)
     }
@@ -223,19 +234,20 @@ impl GraphState {
 
 /// Adds the buffer that a slot is given to `uses`, or says why the slot cannot have it.
 fn add_slot<'a>(
-    uses: &mut SmallVec<[(&'a Allocation, Access); 8]>,
-    span: &Span<'a>,
+    uses: &mut Accesses<'a>,
+    (span, given): Use<'a>,
     writable: bool,
     used: &SlotUse,
 ) -> Result<(), String> {
-    let Span { allocation, offset, bytes } = *span;
+    let Span { allocation, offset, bytes } = span;
     if used.access != Access::Read && !writable {
         return Err("is written by the graph, so it must be passed as &mut".into());
     }
     check_start(offset, &allocation.device.info)?;
-    if !offset.is_multiple_of(used.align) {
+    if !span.start().is_multiple_of(used.align) {
         return Err(format!(
-            "is a slice at byte {offset}, and the graph uses it as a type that is aligned to {}",
+            "is a slice at byte {}, and the graph uses it as a type that is aligned to {}",
+            span.start(),
             used.align
         ));
     }
@@ -245,7 +257,11 @@ fn add_slot<'a>(
              the end of its buffer"
         ));
     }
-    let access = if used.access == Access::Overwrite { span.replaced() } else { used.access };
+    let access = match (used.access, given) {
+        _ if allocation.is_untracked => Access::Read,
+        (Access::Overwrite, _) | (Access::Update, Access::Overwrite) => span.replaced(),
+        (access, _) => access,
+    };
     match uses.binary_search_by_key(&Arc::as_ptr(allocation), |(it, _)| std::ptr::from_ref(*it)) {
         Err(place) => uses.insert(place, (allocation, access)),
         Ok(place) if uses[place].1 == Access::Read && access == Access::Read => {}

@@ -7,9 +7,10 @@
 //! | `calls`, `arguments`, `bindings`, `grid` | Validate a user's call, and turn it into a command. |
 //! | `program`, `nesting`, `lacking` | Build kernels, and explain a build that fails. |
 //! | `pool`, `shelves`, `staging` | Memory, and copies that pass through the host's. |
+//! | `parts` | Buffers made of memory that is already there: parts, untracked buffers and imports. |
 //! | `tracking` | A buffer's last write and reads, from which an operation learns what it must wait for. |
 //! | `stream`, `op`, `backlog`, `quota` | Give each operation its value, and queue it. |
-//! | `needs`, `feed`, `burst` | Wait until an operation may run, and hand it to the driver in a list. |
+//! | `needs`, `run_ahead`, `feed`, `burst` | Wait until an operation may run, and hand it to the driver in a list. |
 //! | `draft`, `placeholder`, `graph`, `replay` | Collect a graph's commands, check what a replay is given, and submit it. |
 //! | `retire`, `held` | Follow the driver's progress, and release what it has finished with. |
 
@@ -30,12 +31,14 @@ mod models;
 mod needs;
 mod nesting;
 mod op;
+mod parts;
 mod placeholder;
 mod pool;
 pub(crate) mod program;
 mod quota;
 mod replay;
 mod retire;
+mod run_ahead;
 mod shelves;
 mod staging;
 mod stream;

@@ -54,7 +54,8 @@ impl StreamState {
                 // Checks for a failure again: the work just seen to have retired may have failed since the
                 // check above, and a failure is published before its retirement.
                 Action::Call(_) if self.counter.failure().is_some() => return true,
-                Action::Call(_) => Need::Outcome(self.start_call(value, &mut op.action)),
+                // Its value must not retire while the closure runs, even if a cancel fails it meanwhile.
+                Action::Call(_) => Need::Data(self.start_call(value, &mut op.action)),
             });
         }
     }
@@ -64,7 +65,9 @@ impl StreamState {
     pub(super) fn room_in_driver(&self) -> Result<Limits, u64> {
         let depth = self.device.backend.depth();
         let is_full = self.queue.get().is_some_and(|queue| queue.is_full());
-        let flight = self.flight.lock();
+        let mut flight = self.flight.lock();
+        let allowed = flight.run_ahead.as_mut().map(|limit| limit.room(self.counter.retired()));
+        let allowed = allowed.unwrap_or(Ok(usize::MAX))?;
         let waited_for = if is_full || flight.weight >= depth {
             flight.commands.get(flight.commands.len() / 4)
         } else if flight.staged > MOST_STAGED {
@@ -73,7 +76,10 @@ impl StreamState {
             None
         };
         waited_for.map_or(Ok(()), |command| Err(command.value))?;
-        Ok(Limits { ops: depth - flight.weight, bytes: MOST_STAGED.saturating_sub(flight.staged) })
+        Ok(Limits {
+            ops: allowed.min(depth - flight.weight),
+            bytes: MOST_STAGED.saturating_sub(flight.staged),
+        })
     }
 
     /// Takes the closure out of `action` and gives it to a worker.
@@ -81,6 +87,7 @@ impl StreamState {
         let Action::Call(call) = std::mem::replace(action, Action::Nothing) else {
             unreachable!("only a call is started");
         };
+        self.flight.lock().called = value;
         let (completer, done) = Completer::new(Owner::Other);
         let stall = Stall::Call { stream: self.id, value };
         let device = self.device.clone();

@@ -1,10 +1,14 @@
 //! An operation on its way to the driver, and what it waits for.
 
+use std::mem::discriminant;
+use std::sync::Arc;
+
 use wakeline_core::{Load, Signature};
 
 use wakeline_hal::{Argument, Command, Launch};
 
 use super::grid::Geometry;
+use super::held::Held;
 use super::replay::Replay;
 use crate::reactor::Point;
 
@@ -14,10 +18,10 @@ const SIZE_GRAIN: usize = 4096;
 /// Something that has to happen before an operation.
 #[derive(Clone)]
 pub(crate) enum Need {
-    /// A point that must succeed first, such as an event given to `wait_for`. If it fails, so does the
-    /// operation.
+    /// A point that must succeed first, such as an event given to `wait_for` or the write of a buffer that
+    /// is only read. If it fails, so does the operation.
     Outcome(Point),
-    /// The write whose result the operation uses. Its failure is the operation's, and even a failed
+    /// The write of a buffer that the operation changes. Its failure is the operation's, and even a failed
     /// operation waits for it to retire, as the buffer's next user will wait only for this one.
     Data(Point),
     /// A use of memory that the operation writes. Only its retirement matters.
@@ -28,6 +32,19 @@ impl Need {
     pub fn point(&self) -> &Point {
         let (Self::Outcome(point) | Self::Data(point) | Self::Order(point)) = self;
         point
+    }
+
+    /// Adds it, unless it can extend the last need: the pages that one call tracks mostly need one stream.
+    pub fn add_to(self, needs: &mut Vec<Self>) {
+        let is_alike = |last: &&mut Self| {
+            discriminant(*last) == discriminant(&self)
+                && Arc::ptr_eq(&last.point().counter, &self.point().counter)
+        };
+        match needs.last_mut().filter(is_alike) {
+            Some(last) if last.point().value < self.point().value => *last = self,
+            Some(_) => {}
+            None => needs.push(self),
+        }
     }
 }
 
@@ -43,11 +60,17 @@ pub(super) enum Action {
 pub(crate) struct Op {
     pub(super) needs: Vec<Need>,
     pub(super) action: Action,
+    /// The memory of the buffers that it tracks, which its command does not name.
+    pub(super) tracked: Option<Box<Held>>,
 }
 
 impl Op {
     pub(super) fn new(action: Action) -> Self {
-        Self { needs: Vec::new(), action }
+        Self::after(Vec::new(), action)
+    }
+
+    pub(super) fn after(needs: Vec<Need>, action: Action) -> Self {
+        Self { needs, action, tracked: None }
     }
 }
 

@@ -46,6 +46,7 @@ struct State {
 pub(crate) struct Block {
     /// Unset while a worker allocates it.
     memory: OnceLock<Result<Deferred<Box<dyn Memory>>>>,
+    /// 0 if the memory is not the pool's.
     size: usize,
     /// Weak, so that a leaked block keeps no thread.
     pool: Weak<Pool>,
@@ -154,6 +155,12 @@ impl Pool {
         Ok(block)
     }
 
+    /// A block of memory that is not the pool's: it is not counted, and is dropped on a worker.
+    pub fn wrap(self: &Arc<Self>, memory: Box<dyn Memory>) -> Arc<dyn Backing> {
+        let memory = Ok(Deferred::new(memory, &self.chores)).into();
+        Arc::new(Block { memory, size: 0, pool: Arc::downgrade(self) })
+    }
+
     /// Gives `block` its memory if that cannot block, and says whether it has it.
     fn fill_here(&self, block: &Block) -> Result<bool> {
         if block.memory.get().is_none()
@@ -175,7 +182,7 @@ impl Pool {
         block: &Arc<Block>,
         prepare: impl FnOnce(&dyn Memory) + Send + 'static,
     ) -> Point {
-        let (completer, ready) = Completer::new(Owner::Other);
+        let (completer, ready) = Completer::new(Owner::Allocation);
         let (pool, block) = (self.clone(), block.clone());
         self.allocators.spawn(move || {
             let result = pool.fill(&block).map(prepare);
@@ -200,6 +207,12 @@ impl Pool {
             })
         });
         block.memory()
+    }
+
+    /// Leaves all that is kept for reuse to the chores' threads to free.
+    pub fn trim(&self) {
+        let free = self.state.lock().free.trim(0);
+        drop(free);
     }
 
     /// Frees all that is kept for reuse, on this thread, which is a worker.
@@ -233,11 +246,10 @@ impl Drop for Block {
             // copying from it.
             return release_orphan(self.memory.take());
         };
-        let memory = self
-            .memory
-            .take()
-            .and_then(Result::ok)
-            .filter(|memory| self.size <= pool.bounds.pooled && memory.is_reusable());
+        let memory =
+            self.memory.take().and_then(Result::ok).filter(|memory| {
+                (1..=pool.bounds.pooled).contains(&self.size) && memory.is_reusable()
+            });
         let mut state = pool.state.lock();
         state.in_use -= self.size;
         if let Some(memory) = memory {

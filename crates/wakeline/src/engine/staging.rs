@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use wakeline_hal::{Command, Region, Result};
 
 use super::calls::{self, Sink};
+use super::held::Held;
 use super::op::{Action, Need, Op};
 use super::tracking::Use;
 use super::{Access, Allocation, DeviceRef, Limits, Placeholder, Span, StreamHandle, StreamState};
@@ -36,7 +37,27 @@ impl Sink for &Arc<StreamState> {
 }
 
 impl StreamState {
-    /// Allocates device memory, whose contents the caller must overwrite at once. The stream has passed
+    /// Takes a launch or a closure, or empty work, which uses and may track these buffers.
+    #[inline]
+    pub fn accept_call(
+        mut self: &Arc<Self>,
+        command: Option<Command>,
+        uses: &[Use<'_>],
+        tracked: &[Use<'_>],
+    ) -> Result<()> {
+        match command {
+            Some(command) if !tracked.is_empty() => {
+                self.check()?;
+                let blocks = tracked.iter().filter_map(|(span, _)| span.region());
+                let mut op = Op::new(Action::Driver(command));
+                op.tracked = Some(Box::new(Held(blocks.map(|it| it.block as _).collect())));
+                self.submit(op, &[uses, tracked].concat(), 0, false)
+            }
+            command => self.accept(command, uses),
+        }
+    }
+
+    /// Allocates device memory, with any contents. The stream has passed
     /// [`check`](Self::check).
     pub fn allocate(&self, bytes: usize) -> Result<Arc<Allocation>> {
         let taken = (bytes > 0).then(|| self.device.memory.take(bytes)).transpose();
@@ -76,12 +97,7 @@ impl StreamState {
         };
         let needs = ready.into_iter().map(Need::Data).collect();
         self.check()?;
-        self.submit(
-            Op { needs, action: Action::Driver(command) },
-            &[(span, access)],
-            staged,
-            false,
-        )?;
+        self.submit(Op::after(needs, Action::Driver(command)), &[(span, access)], staged, false)?;
         self.traffic.fetch_add(span.bytes, Relaxed);
         Ok(())
     }
@@ -128,6 +144,6 @@ fn fetch(source: Span<'_>, to: Region, ready: Option<Point>) -> Result<Point> {
     };
     let needs = ready.into_iter().map(Need::Data).collect();
     courier.check()?;
-    courier.submit(Op { needs, action: Action::Call(Box::new(relay)) }, &[], 0, true)?;
+    courier.submit(Op::after(needs, Action::Call(Box::new(relay))), &[], 0, true)?;
     Ok(courier.record().0)
 }

@@ -21,7 +21,8 @@ use super::op::{Action, Need, Op};
 use super::quota::Permit;
 use super::replay::Replayed;
 use super::retire::release_after;
-use super::tracking::{Access, Allocation, Use};
+use super::run_ahead::RunAhead;
+use super::tracking::{Access, Allocation, Use, merge};
 use crate::reactor::{Counter, Hints, Link, Marker, Owner, Point, Until, Waiter};
 use wakeline_hal::support::role::{Role, may_call_driver};
 use wakeline_hal::support::sync::Mutex;
@@ -90,6 +91,11 @@ pub(super) struct Flight {
     pub hold: Option<(Waiter, Until)>,
     /// The last value at which the driver was asked to say that it has room again.
     pub room_asked: u64,
+    /// The value of the last host call that has been given to a worker.
+    pub called: u64,
+    pub run_ahead: Option<Box<RunAhead>>,
+    /// Whether the backlog has let go of the work that a failure skips.
+    pub is_stripped: bool,
 }
 
 /// One command, or several of a replay, that the driver has.
@@ -194,10 +200,8 @@ impl StreamState {
         let uses = uses.iter().filter(|(span, _)| span.bytes > 0);
         let cost = Cost { bytes, loads: &[op.action.load()], exempt };
         if uses.clone().any(|(span, _)| span.allocation.is_in_a_graph()) {
-            let mut uses = Vec::from_iter(uses.map(|(span, access)| (&**span.allocation, *access)));
-            uses.sort_unstable_by_key(|(allocation, _)| std::ptr::from_ref(*allocation));
-            // Dropping duplicates loses no write: a call's borrows allow a buffer twice only to be read.
-            uses.dedup_by(|a, b| std::ptr::eq(a.0, b.0));
+            let mut uses = uses.map(|(span, access)| (&**span.allocation, *access)).collect();
+            merge(&mut uses);
             return self.submit_at_once(op, &uses, cost).map(drop);
         }
         for (span, access) in uses.clone() {
@@ -260,11 +264,10 @@ impl StreamState {
     /// Has another stream record the value that an operation needs of it. The only other thing that a
     /// buffer can need is its allocation on a worker, which is listed for pipelines.
     fn make_known(&self, need: &Need) {
-        match (need, &need.point().counter.owner) {
-            (Need::Data(allocation) | Need::Order(allocation), Owner::Other) => {
-                self.note_allocation(allocation)
-            }
-            _ => _ = Self::of(&need.point().counter).map(|it| it.cover(need.point().value)),
+        let Point { counter, value } = need.point();
+        match counter.owner {
+            Owner::Allocation => self.note_allocation(need.point()),
+            _ => _ = Self::of(counter).map(|it| it.cover(*value)),
         }
     }
 
@@ -329,7 +332,7 @@ impl StreamState {
     ) -> Result<()> {
         // Needs are met from the last.
         let needs = points.rev().cloned().map(Need::Outcome).collect();
-        self.submit(Op { needs, action: Action::Nothing }, &[], 0, false)
+        self.submit(Op::after(needs, Action::Nothing), &[], 0, false)
     }
 
     /// Queues `closure`, which was given at `site`, to run on a worker.
@@ -448,6 +451,21 @@ impl StreamState {
         Ok(())
     }
 
+    /// Fails the stream from the first operation that has not been started.
+    pub fn cancel(&self) {
+        let Flight { submitted, called, .. } = *self.flight.lock();
+        // Work that is being fed just now may run all the same, as any work may behind a failure.
+        let error = Error::new(ErrorKind::Cancelled, "the stream was cancelled");
+        self.fail(submitted.max(called) + 1, &error);
+    }
+
+    /// Limits the operations that the driver has at once.
+    pub fn run_ahead(&self, most: usize) {
+        let mut flight = self.flight.lock();
+        let ends = flight.commands.iter().map(|command| command.value).collect();
+        flight.run_ahead = (most < usize::MAX).then(|| Box::new(RunAhead::new(most, ends)));
+    }
+
     /// Fails the stream from `value` on. What is in the driver still retires.
     pub(super) fn fail(&self, value: u64, error: &Error) {
         self.end(value, error, Until::Resolved);
@@ -462,9 +480,12 @@ impl StreamState {
         if self.counter.outcome(value.max(self.counter.retired() + 1), until) == Some(false) {
             return;
         }
-        tracing::warn!(device = %self.device.info, stream = self.id, value, %error, "fault");
-        if !self.internal {
-            self.device.first_fault.get_or_init(|| error.clone());
+        // What the user asked for is no fault.
+        if error.kind() != ErrorKind::Cancelled {
+            tracing::warn!(device = %self.device.info, stream = self.id, value, %error, "fault");
+            if !self.internal {
+                self.device.first_fault.get_or_init(|| error.clone());
+            }
         }
         self.counter.fail(value, error, until);
         self.room.fail(0, error, Until::Retired);

@@ -36,6 +36,21 @@ impl Access {
     }
 }
 
+/// Buffers with what one operation does to each.
+pub(super) type Accesses<'a> = SmallVec<[(&'a Allocation, Access); 8]>;
+
+/// Leaves each buffer once, in the order of their addresses, which is the order of locking.
+pub(super) fn merge(uses: &mut Accesses<'_>) {
+    uses.sort_unstable_by_key(|(allocation, _)| std::ptr::from_ref(*allocation));
+    uses.dedup_by(|(again, more), (kept, access)| {
+        let is_same = std::ptr::eq(*again, *kept);
+        if is_same && access != more {
+            *access = Access::Update;
+        }
+        is_same
+    });
+}
+
 /// A range of bytes in an allocation.
 #[derive(Clone, Copy)]
 pub(crate) struct Span<'a> {
@@ -52,15 +67,26 @@ impl<'a> Span<'a> {
         Self { allocation, offset: 0, bytes: allocation.bytes }
     }
 
+    /// Where it starts in its block.
+    pub fn start(&self) -> usize {
+        self.allocation.start + self.offset
+    }
+
     /// The memory, unless the span is empty.
     pub fn region(&self) -> Option<Region> {
         let block = self.allocation.block.as_ref().filter(|_| self.bytes > 0)?;
-        Some(Region { block: block.clone(), offset: self.offset, bytes: self.bytes })
+        Some(Region { block: block.clone(), offset: self.start(), bytes: self.bytes })
     }
 
     /// The access of an operation that replaces every byte of the span.
     pub fn replaced(&self) -> Access {
         if self.bytes == self.allocation.bytes { Access::Overwrite } else { Access::Update }
+    }
+
+    /// The access of an untracked argument. A graph's placeholder has no twin that orders nothing, and
+    /// so counts as written.
+    pub fn untracked_access(&self) -> Access {
+        if self.allocation.is_untracked { Access::Read } else { Access::Update }
     }
 
     /// The elements in `range`, of `size` bytes each.
@@ -75,7 +101,13 @@ impl<'a> Span<'a> {
 pub(crate) struct Allocation {
     /// `None` if there are no bytes.
     pub block: Option<Arc<dyn Backing>>,
+    /// Where it starts in the block, which is above 0 only for a part.
+    pub(super) start: usize,
     pub bytes: usize,
+    /// When the block will have its memory, if a worker allocates that.
+    pub ready: Option<Point>,
+    /// Whether every use counts as a read, and so orders nothing.
+    pub is_untracked: bool,
     /// Set if it has no memory, and only stands for a buffer in a graph.
     pub placeholder: Option<Placeholder>,
     /// How many graphs name it.
@@ -84,7 +116,7 @@ pub(crate) struct Allocation {
     pub device: DeviceRef,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Uses {
     write: Option<Point>,
     /// The last read on each stream, in the order of their counters' addresses.
@@ -99,9 +131,26 @@ impl Allocation {
         bytes: usize,
         ready: Option<Point>,
     ) -> Arc<Self> {
-        let uses = Mutex::new(Uses { write: ready, reads: SmallVec::new() });
-        let (graphs, device) = (AtomicUsize::new(0), device.clone());
-        Arc::new(Self { block, bytes, placeholder: None, graphs, uses, device })
+        Arc::new(Self::unshared(device, block, bytes, ready))
+    }
+
+    pub(super) fn unshared(
+        device: &DeviceRef,
+        block: Option<Arc<dyn Backing>>,
+        bytes: usize,
+        ready: Option<Point>,
+    ) -> Self {
+        Self {
+            start: block.as_ref().and_then(|block| block.own_range()).map_or(0, |own| own.start),
+            block,
+            bytes,
+            is_untracked: false,
+            placeholder: None,
+            graphs: AtomicUsize::new(0),
+            uses: Mutex::new(Uses { write: ready.clone(), reads: SmallVec::new() }),
+            ready,
+            device: device.clone(),
+        }
     }
 
     pub(super) fn standing_for(
@@ -109,9 +158,13 @@ impl Allocation {
         device: &DeviceRef,
         bytes: usize,
     ) -> Arc<Self> {
-        let (block, placeholder) = (Some(Arc::new(placeholder) as _), Some(placeholder));
-        let (graphs, uses) = Default::default();
-        Arc::new(Self { block, bytes, placeholder, graphs, uses, device: device.clone() })
+        let mut allocation = Self::unshared(device, Some(Arc::new(placeholder)), bytes, None);
+        allocation.placeholder = Some(placeholder);
+        Arc::new(allocation)
+    }
+
+    pub(super) fn inherit_uses(&mut self, whole: &Self) {
+        self.uses = Mutex::new(whole.uses().clone());
     }
 
     /// Whether any graph names this buffer. A graph begins to name one only while it borrows it, so a call
@@ -152,19 +205,21 @@ impl Uses {
         needs: &mut Vec<Need>,
     ) -> Result<()> {
         let elsewhere = |point: &&Point| !Arc::ptr_eq(&point.counter, stream);
-        let mut order = |point: &Point| {
+        let order = |point: &Point, needs: &mut Vec<Need>| {
             if point.outcome(Until::Retired) != Some(true) {
-                needs.push(Need::Order(point.clone()));
+                Need::Order(point.clone()).add_to(needs);
             }
         };
         if access != Access::Read {
-            self.reads.iter().filter(elsewhere).for_each(&mut order);
+            self.reads.iter().filter(elsewhere).for_each(|read| order(read, needs));
         }
         let Some(write) = self.write.as_ref().filter(elsewhere) else { return Ok(()) };
         match write.status(Until::Resolved) {
             Some(Ok(())) => {}
-            _ if access == Access::Overwrite => order(write),
-            None => needs.push(Need::Data(write.clone())),
+            _ if access == Access::Overwrite => order(write, needs),
+            // The buffer remembers that write past a read, so a read that is skipped need not wait for it.
+            None if access == Access::Read => Need::Outcome(write.clone()).add_to(needs),
+            None => Need::Data(write.clone()).add_to(needs),
             Some(Err(error)) => {
                 let why = "the buffer is poisoned until it is wholly overwritten, as its last write failed";
                 return Err(error.then_as(ErrorKind::Poisoned, why));

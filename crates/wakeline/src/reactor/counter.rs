@@ -87,6 +87,8 @@ impl Drop for Link {
 /// What advances a counter. The search for deadlocks uses it to tell what a wait depends on.
 pub(crate) enum Owner {
     Other,
+    /// A worker that allocates memory.
+    Allocation,
     Stream {
         device: u64,
         stream: u64,

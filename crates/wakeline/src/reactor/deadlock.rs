@@ -135,7 +135,7 @@ fn search(mut open: Vec<(Point, Until)>, ours: Stall) -> Option<Vec<Waker>> {
             return None;
         }
         let ids = match point.counter.owner {
-            Owner::Other => continue,
+            Owner::Other | Owner::Allocation => continue,
             // A backlog gets room once its stream moves on, so a wait for room is treated as a wait for all
             // of that stream's work.
             Owner::Backlog(ref stream) => {
