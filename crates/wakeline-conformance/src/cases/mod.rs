@@ -79,15 +79,18 @@ mod lifetime;
 mod limits;
 mod marks;
 mod memory;
+mod messages;
 #[cfg(target_os = "macos")]
 mod metal;
 mod model;
 mod nesting;
 mod opencl;
+mod opencl_params;
 mod order;
 mod pipeline;
 mod scale;
 mod shaders;
+mod shared;
 mod slices;
 mod soak;
 mod threading;
@@ -107,7 +110,9 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         launch::CASES,
         slices::CASES,
         features::CASES,
+        shared::CASES,
         input::CASES,
+        messages::CASES,
         graphs::CASES,
         graph_input::CASES,
         graph_faults::CASES,
@@ -132,6 +137,7 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         #[cfg(target_os = "macos")]
         metal::CASES,
         opencl::CASES,
+        opencl_params::CASES,
         vulkan_devices::CASES,
         vulkan_batches::CASES,
         vulkan_waits::CASES,

@@ -18,7 +18,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::ptr::{self, with_exposed_provenance_mut};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{LazyLock, Mutex, MutexGuard, OnceLock, mpsc};
 
 use cl3::layer::cl_icd::cl_icd_dispatch;
@@ -46,6 +46,8 @@ pub static IS_BOUNDLESS: AtomicBool = AtomicBool::new(false);
 pub static REFUSE_NEXT_FLUSH: AtomicBool = AtomicBool::new(false);
 /// Makes the device claim to run on the CPU.
 pub static ON_CPU: AtomicBool = AtomicBool::new(false);
+/// How many times the compiler has been called.
+pub static BUILDS: AtomicUsize = AtomicUsize::new(0);
 
 /// Objects go by their addresses.
 #[derive(Default)]
@@ -290,6 +292,7 @@ entries! {
         program: Handle, count: u32, devices: *const Handle, options: *const c_char,
         notify: Option<unsafe extern "C" fn(Handle, Handle)>, data: Handle
     ) -> i32 {
+        BUILDS.fetch_add(1, SeqCst);
         let given = CStr::from_ptr(options).to_string_lossy();
         let default = if given.contains("-cl-std") { "" } else { " -cl-std=CL1.2" };
         let options = CString::new(format!("{given}{default}")).expect("it has no NUL");

@@ -1,7 +1,7 @@
 //! The way of arguments into a kernel's table of buffers.
 
 use wakeline::ErrorKind::*;
-use wakeline::{Grid, Kernel, Result, Source, Value, block_on};
+use wakeline::{Grid, Kernel, Result, Shared, Source, Value, block_on};
 use wakeline_hal::metal_model::{SCALE, Slot};
 
 use super::{Rig, fails};
@@ -9,6 +9,22 @@ use super::{Rig, fails};
 fn build(rig: &Rig, source: Source, slots: &[Slot], name: &str) -> Result<Kernel> {
     rig.gpu().slots = slots.to_vec();
     block_on(rig.device.build(source))?.kernel(name)
+}
+
+/// Values of `MTLDataType`.
+const STRUCT: usize = 1;
+const FLOAT: usize = 3;
+const FLOAT2: usize = 4;
+const HALF: usize = 16;
+const UINT: usize = 33;
+
+/// A parameter called `p0` for the index 0, and so on.
+fn slot(index: usize, data_type: usize, bytes: usize, writable: bool) -> Slot {
+    Slot::Buffer { index, name: format!("p{index}"), data_type, bytes, writable }
+}
+
+fn threadgroup(index: usize) -> Slot {
+    Slot::Shared { index, name: format!("t{index}") }
 }
 
 #[test]
@@ -61,9 +77,12 @@ fn wgsl_past_metals_limits_is_refused() -> Result<()> {
 #[test]
 fn an_msl_launch_is_checked_and_bound_by_reflection() -> Result<()> {
     let rig = Rig::new()?;
-    let slot = |index, bytes, writable| Slot::Buffer { index, bytes, writable };
-    let slots =
-        [slot(3, 4, true), slot(0, 12, false), slot(2, 4, false), Slot::Shared { index: 1 }];
+    let slots = [
+        slot(3, UINT, 4, true),
+        slot(0, STRUCT, 12, false),
+        slot(2, UINT, 4, false),
+        threadgroup(1),
+    ];
     let kernel = build(&rig, Source::new().wgsl("unread").msl("kernel void k("), &slots, "k")?;
     let (stream, triple, grid) = (&rig.stream, Value([1u8; 12]), Grid::linear(1).shared(17));
     let (x, mut y) = (stream.upload(&[6u8])?, stream.zeros::<u8>(0)?);
@@ -102,16 +121,54 @@ fn a_source_that_metal_cannot_build_or_bind_says_why() -> Result<()> {
     fails(build(&rig, Source::new(), &[], "k"), Build, &["no form", "metal", "MSL or WGSL"]);
     fails(msl("#error program_source:3:1: no", &[]), Build, &["program_source:3", "newLibrary"]);
     fails(msl("kernel void k(", &[Slot::Other("image".into())]), Build, &["\"k\"", "\"image\""]);
-    let shared = [0, 1].map(|index| Slot::Shared { index });
-    fails(msl("kernel void k(", &shared), Build, &["two threadgroup"]);
+    // The kernel that takes a texture fails only when it is asked for.
+    let program = block_on(rig.device.build(Source::new().msl("kernel void k(")))?;
+    fails(program.kernel("k"), Build, &["\"image\""]);
     Ok(())
+}
+
+#[test]
+fn each_threadgroup_pointer_gets_its_own_size() -> Result<()> {
+    let rig = Rig::new()?;
+    let slots = [threadgroup(3), slot(0, UINT, 4, false), threadgroup(1)];
+    let kernel = build(&rig, Source::new().msl("kernel void k("), &slots, "k")?;
+    let (stream, grid, most) = (&rig.stream, Grid::linear(1), 32 << 10);
+    // SAFETY: the model runs no kernel.
+    let launch = |a, b| unsafe { stream.launch(&kernel, grid, (Shared(a), 7u32, Shared(b))) };
+    // Each size is rounded up to 16 bytes before it counts.
+    fails(launch(1, most - 15), InvalidInput, &["at most 32768", "not 32784"]);
+    // SAFETY: as above.
+    let by_grid = unsafe { stream.launch(&kernel, grid.shared(64), (7u32,)) };
+    fails(by_grid, InvalidInput, &["threadgroup t1, threadgroup t3", "Shared(bytes)"]);
+    launch(1, most - 16)?;
+    stream.record().wait()?;
+    let (binds, shared) = rig.gpu().launches.remove(0);
+    assert_eq!((binds, shared), (vec![(0, vec![7, 0, 0, 0])], vec![(1, 16), (3, most - 16)]));
+    Ok(())
+}
+
+#[test]
+fn a_scalar_is_checked_against_its_data_type() -> Result<()> {
+    let rig = Rig::new()?;
+    let types = [(UINT, 4), (FLOAT, 4), (FLOAT2, 8), (HALF, 2)];
+    let slots =
+        Vec::from_iter((0..).zip(types).map(|(at, (of, bytes))| slot(at, of, bytes, false)));
+    let kernel = build(&rig, Source::new().msl("kernel void k("), &slots, "k")?;
+    let (stream, grid, pair) = (&rig.stream, Grid::linear(1), Value([0f32; 2]));
+    let refused = |result, words: &[&str]| fails::<()>(result, InvalidInput, words);
+    // SAFETY: the model runs no kernel.
+    unsafe {
+        refused(stream.launch(&kernel, grid, (1f32, 1f32, pair, 1u16)), &["`uint p0`", "f32"]);
+        refused(stream.launch(&kernel, grid, (1, 1, pair, 1u16)), &["`float p1`", "i32"]);
+        refused(stream.launch(&kernel, grid, (1, 1f32, 1f64, 1u16)), &["`float2 p2`", "f64"]);
+        stream.launch(&kernel, grid, (1, Value(1), pair, 1u16))
+    }
 }
 
 #[test]
 fn each_replay_of_a_graph_binds_its_own_values() -> Result<()> {
     let rig = Rig::new()?;
-    let slot = |index, writable| Slot::Buffer { index, bytes: 4, writable };
-    let slots = [slot(0, false), slot(1, true)];
+    let slots = [slot(0, UINT, 4, false), slot(1, UINT, 4, true)];
     let kernel = build(&rig, Source::new().msl("kernel void k("), &slots, "k")?;
     let mut graph = rig.device.graph();
     let (n, x, mut y) = (graph.param::<u32>(), graph.slot::<u32>(1), graph.slot::<u32>(1));

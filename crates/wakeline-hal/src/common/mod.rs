@@ -1,6 +1,11 @@
 //! Parts that several back ends share.
 
 pub mod bells;
+#[cfg(any(
+    feature = "opencl",
+    all(feature = "metal", any(target_os = "macos", feature = "metal-model"))
+))]
+pub mod c_types;
 #[cfg_attr(
     not(all(feature = "cuda", feature = "opencl")),
     allow(dead_code, reason = "each driver needs a part of it")

@@ -10,7 +10,7 @@ use bytemuck::Pod;
 use smallvec::SmallVec;
 
 use crate::support::within;
-use crate::{Argument, Region, Type};
+use crate::{Argument, Launch, Region, Type};
 
 /// A kernel of the CPU device.
 pub type Body = Arc<dyn Fn(&CpuBlock, &CpuArgs) + Send + Sync>;
@@ -68,7 +68,7 @@ impl CpuBlock {
         self.size
     }
 
-    /// The bytes of shared memory that the launch asked for, to size the kernel's locals by.
+    /// The bytes of shared memory that the launch asked for in all, to size the kernel's locals by.
     pub fn shared(&self) -> usize {
         self.shared
     }
@@ -99,6 +99,17 @@ impl CpuBlock {
 pub(crate) enum CpuArg {
     Buffer { bytes: Option<Bytes>, element: Type, written: bool },
     Scalar { bytes: SmallVec<[u8; 16]>, of: Type },
+    Shared(usize),
+}
+
+impl fmt::Display for CpuArg {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Buffer { .. } => f.write_str("a buffer"),
+            Self::Scalar { of, .. } => write!(f, "a scalar {of:?}"),
+            Self::Shared(_) => f.write_str("shared memory"),
+        }
+    }
 }
 
 impl From<&Argument> for CpuArg {
@@ -141,6 +152,20 @@ fn refuse(index: usize, why: impl fmt::Display) -> ! {
 }
 
 impl CpuArgs {
+    #[inline]
+    pub(crate) fn new(launch: &Launch) -> Self {
+        let mut all: SmallVec<_> = launch.args.iter().map(CpuArg::from).collect();
+        launch.shared_args.iter().for_each(|arg| all.insert(arg.place, CpuArg::Shared(arg.bytes)));
+        Self(all)
+    }
+
+    /// Replaces what came from [`Launch::args`] at `index`, a count that leaves out `Shared` arguments.
+    #[inline]
+    pub(crate) fn replace(&mut self, index: usize, new: CpuArg) {
+        let mut counted = self.0.iter_mut().filter(|arg| !matches!(arg, CpuArg::Shared(_)));
+        *counted.nth(index).expect("the launch has that argument") = new;
+    }
+
     /// How many arguments there are.
     pub fn count(&self) -> usize {
         self.0.len()
@@ -168,16 +193,28 @@ impl CpuArgs {
             CpuArg::Scalar { of, .. } => {
                 refuse(index, format_args!("is a {}, not a {wanted}", of.name()))
             }
-            CpuArg::Buffer { .. } => {
-                refuse(index, format_args!("is a buffer, not a scalar {wanted}"))
-            }
+            other => refuse(index, format_args!("is {other}, not a scalar {wanted}")),
+        }
+    }
+
+    /// The bytes that the `Shared` argument at `index` asks for, to size one of the kernel's locals by.
+    /// `Shared` has an example.
+    ///
+    /// # Panics
+    /// The argument is missing, or is something else.
+    #[inline]
+    #[track_caller]
+    pub fn shared(&self, index: usize) -> usize {
+        match self.get(index) {
+            CpuArg::Shared(bytes) => *bytes,
+            other => refuse(index, format_args!("is {other}, not shared memory")),
         }
     }
 
     /// The number of elements in the buffer at `index`.
     ///
     /// # Panics
-    /// The argument is missing, or is a scalar.
+    /// The argument is missing, or is no buffer.
     #[inline]
     #[track_caller]
     pub fn len(&self, index: usize) -> usize {
@@ -185,9 +222,7 @@ impl CpuArgs {
             CpuArg::Buffer { bytes, element, .. } => {
                 bytes.map_or(0, |bytes| bytes.len / element.size())
             }
-            CpuArg::Scalar { of, .. } => {
-                refuse(index, format_args!("is a scalar {}, not a buffer", of.name()))
-            }
+            other => refuse(index, format_args!("is {other}, not a buffer")),
         }
     }
 

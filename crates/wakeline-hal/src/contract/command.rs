@@ -1,7 +1,7 @@
 //! The work that a queue is given.
 
 use std::alloc::Layout;
-use std::any::{Any, TypeId};
+use std::any::{Any, TypeId, type_name};
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -9,7 +9,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 use wakeline_core::{Signature, Time};
 
-use crate::{Compiled, Memory, Raw, Result};
+use crate::{Compiled, Memory, Number, Raw, Result};
 
 /// Where a queue puts the device's time on reaching a timed record.
 #[derive(Clone, Default)]
@@ -138,32 +138,66 @@ impl Region {
 
 /// A Rust type, known at run time.
 #[derive(Clone, Copy)]
-pub struct Type(fn() -> (TypeId, &'static str, Layout));
+pub struct Type(fn() -> Facts);
+
+struct Facts {
+    id: TypeId,
+    name: &'static str,
+    layout: Layout,
+    number: Option<Number>,
+}
+
+impl Facts {
+    #[inline]
+    fn of<T: 'static>(number: Option<Number>) -> Self {
+        Self { id: TypeId::of::<T>(), name: type_name::<T>(), layout: Layout::new::<T>(), number }
+    }
+}
+
+#[inline]
+fn number<T: 'static>() -> Option<Number> {
+    macro_rules! is_one_of {
+        ($($other:ty),*) => { $(TypeId::of::<T>() == TypeId::of::<$other>())||* };
+    }
+    let integer = is_one_of!(u8, u16, u32, u64, i8, i16, i32, i64).then_some(Number::Integer);
+    integer.or(is_one_of!(f32, f64).then_some(Number::Float))
+}
 
 impl Type {
     /// The type `T`.
     pub fn of<T: 'static>() -> Self {
-        Self(|| (TypeId::of::<T>(), std::any::type_name::<T>(), Layout::new::<T>()))
+        Self(|| Facts::of::<T>(number::<T>()))
+    }
+
+    /// The type `T`, of a value that is passed as plain bits. It equals [`of`](Self::of), but is no
+    /// [`number`](Self::number).
+    pub fn bits<T: 'static>() -> Self {
+        Self(|| Facts::of::<T>(None))
+    }
+
+    /// What kind of number it is, which a parameter's own kind has to match.
+    pub fn number(self) -> Option<Number> {
+        self.0().number
     }
 
     /// Whether it is `T`.
     pub fn is<T: 'static>(self) -> bool {
-        self.0().0 == TypeId::of::<T>()
+        self.0().id == TypeId::of::<T>()
     }
 
     /// Its name, for errors.
     pub fn name(self) -> &'static str {
-        self.0().1
+        self.0().name
     }
 
     /// Its size in bytes.
     pub fn size(self) -> usize {
-        self.0().2.size()
+        self.0().layout.size()
     }
 
     /// Its alignment in bytes.
     pub fn align(self) -> usize {
-        self.0().2.align()
+        self.0().layout.align()
     }
 }
 
@@ -176,7 +210,7 @@ impl std::fmt::Debug for Type {
 impl PartialEq for Type {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        self.0().0 == other.0().0
+        self.0().id == other.0().id
     }
 }
 
@@ -200,6 +234,15 @@ impl Argument {
     }
 }
 
+/// An argument that sizes a piece of shared memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SharedArgument {
+    /// Its place among all that the user gave.
+    pub place: usize,
+    /// The size.
+    pub bytes: usize,
+}
+
 /// A kernel with its grid and arguments.
 #[derive(Clone)]
 pub struct Launch {
@@ -209,13 +252,22 @@ pub struct Launch {
     pub blocks: [usize; 3],
     /// Threads along each side of a block; none is 0.
     pub block: [usize; 3],
-    /// Bytes of shared memory for each block.
+    /// Bytes of shared memory for each block, in all.
     pub shared: usize,
-    /// The arguments, in the order in which the user gave them.
+    /// The arguments that make up `shared`. There are none if the grid gave it.
+    pub shared_args: Vec<SharedArgument>,
+    /// The other arguments, in the order in which the user gave them.
     pub args: SmallVec<[Argument; 4]>,
 }
 
 impl Launch {
+    /// The size for each of the kernel's [pointers to shared memory](crate::SharedMemory::pointers), in
+    /// their order. A kernel that has none may get one size all the same.
+    pub fn shared_sizes(&self) -> impl Iterator<Item = usize> {
+        let of_grid = self.shared_args.is_empty().then_some(self.shared);
+        self.shared_args.iter().map(|arg| arg.bytes).chain(of_grid)
+    }
+
     /// The kernel, as the back end that built it knows it.
     pub fn native<K: Any>(&self) -> &K {
         self.kernel.downcast().expect("a stream takes only its own device's kernels")

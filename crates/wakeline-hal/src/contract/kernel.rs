@@ -33,6 +33,9 @@ pub struct KernelInfo {
     pub name: String,
     /// The arguments that it takes, if the driver can tell.
     pub params: Option<Vec<Parameter>>,
+    /// How the source declares each of `params`, such as `uint n`, for errors. It is empty if the
+    /// driver does not tell.
+    pub declarations: Vec<String>,
     /// The most threads in a block.
     pub max_threads: usize,
     /// The most threads along each side of a block.
@@ -47,8 +50,36 @@ pub struct KernelInfo {
     pub linear_block: usize,
     /// The only block size allowed, if the source fixes one.
     pub fixed_block: Option<[usize; 3]>,
-    /// The least and most shared memory that a launch may ask for.
-    pub shared: (usize, usize),
+    /// The shared memory that a launch may ask for.
+    pub shared: SharedMemory,
+}
+
+/// The shared memory that a launch may give each block of a kernel.
+#[derive(Clone, Debug)]
+pub struct SharedMemory {
+    /// The most bytes in all.
+    pub most: usize,
+    /// The kernel's parameters that point to it, each of which needs a size. It is `None` in a language
+    /// that has no such parameters, where only the total matters.
+    pub pointers: Option<Vec<SharedPointer>>,
+    /// Each pointer's size is rounded up to a multiple of this.
+    pub grain: usize,
+}
+
+impl SharedMemory {
+    /// For a language with no parameters that point to shared memory.
+    pub fn up_to(most: usize) -> Self {
+        Self { most, pointers: None, grain: 1 }
+    }
+}
+
+/// A `local` or `threadgroup` pointer. It is not among [`KernelInfo::params`].
+#[derive(Clone, Debug)]
+pub struct SharedPointer {
+    /// How the source declares it, for errors.
+    pub declaration: String,
+    /// Its place among all the parameters, unless the language numbers such pointers apart.
+    pub place: Option<usize>,
 }
 
 impl KernelInfo {
@@ -63,12 +94,12 @@ impl KernelInfo {
 pub enum Parameter {
     /// A pointer to device memory.
     Buffer,
-    /// A value, of this size if known.
-    Scalar(Option<usize>),
-    /// A pointer to device memory, or a value of the same size: the driver tells only the size.
-    Pointer,
+    /// A value, with its size and its kind of number if they are known.
+    Scalar(Option<usize>, Option<Number>),
+    /// A pointer to device memory, or a value of the same size: the driver cannot tell them apart.
+    Pointer(Option<Number>),
     /// A buffer that is only read, or a value of this size: the driver cannot tell them apart.
-    Constant(usize),
+    Constant(usize, Option<Number>),
     /// The driver does not say.
     Unknown,
     /// The next of the buffer arguments, wherever it stands among the scalars. A kernel with these
@@ -103,4 +134,6 @@ pub enum Number {
     Integer,
     /// A float of any width.
     Float,
+    /// A vector of floats, which no single number stands for, even one of the same size.
+    FloatVector,
 }

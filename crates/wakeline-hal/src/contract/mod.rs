@@ -20,7 +20,9 @@ pub(crate) use closure::{Bytes, CpuArg};
 pub use code::{Code, Define, Language};
 pub use command::*;
 pub use info::{DeviceInfo, DeviceKind};
-pub use kernel::{Compiled, KernelInfo, NativeKernel, Number, Parameter};
+pub use kernel::{
+    Compiled, KernelInfo, NativeKernel, Number, Parameter, SharedMemory, SharedPointer,
+};
 pub use list::{Hole, Keeper, Kept, List, Part, Taken};
 pub use raw::{Raw, RawBuffer, RawDevice, RawStream};
 #[cfg(feature = "vulkan")]

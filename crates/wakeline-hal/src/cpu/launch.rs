@@ -46,7 +46,7 @@ impl CpuLaunch {
     pub fn new(launch: &Launch) -> Self {
         Self {
             kernel: launch.native::<Arc<Closure>>().clone(),
-            args: CpuArgs(launch.args.iter().map(Into::into).collect()),
+            args: CpuArgs::new(launch),
             first: first_block(launch),
         }
     }

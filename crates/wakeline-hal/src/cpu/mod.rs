@@ -15,7 +15,7 @@ use crate::support::sync::AtomicUsize;
 use crate::support::threads::ThreadPool;
 use crate::{
     Backend, Built, Code, Command, DeviceInfo, DeviceKind, Found, Hole, Keeper, Kept, KernelInfo,
-    Memory, NativeKernel, Origin, Place, Queue, RawBuffer, RawDevice, Region, Result,
+    Memory, NativeKernel, Origin, Place, Queue, RawBuffer, RawDevice, Region, Result, SharedMemory,
     foreign_stream,
 };
 
@@ -123,6 +123,7 @@ impl Backend for Cpu {
             let info = KernelInfo {
                 name: name.clone(),
                 params: None,
+                declarations: Vec::new(),
                 max_threads: MAX_THREADS,
                 max_block: [MAX_THREADS; 3],
                 max_blocks: KernelInfo::MAX_BLOCKS,
@@ -130,7 +131,7 @@ impl Backend for Cpu {
                 max_grid_threads: usize::MAX,
                 linear_block: MAX_THREADS,
                 fixed_block: None,
-                shared: (0, MAX_SHARED),
+                shared: SharedMemory::up_to(MAX_SHARED),
             };
             let kernel = Arc::new(launch::Closure { name: name.clone(), body: body.clone() });
             (info, Box::new(kernel) as Box<dyn NativeKernel>)

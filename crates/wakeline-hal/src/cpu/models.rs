@@ -62,6 +62,7 @@ fn a_launch_returns_once_each_block_has_run_once() {
             blocks: [2, 1, 1],
             block: [1; 3],
             shared: 0,
+            shared_args: Vec::new(),
             args: Default::default(),
         };
         CpuLaunch::new(&launch).run(&cores).unwrap();

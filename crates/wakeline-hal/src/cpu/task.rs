@@ -151,7 +151,7 @@ impl Rerun {
             for hole in group {
                 match (&mut tasks[hole.command], hole.part, &change) {
                     (CpuTask::Launch(launch), Part::Argument(index), Change::Argument(arg)) => {
-                        launch.args.0[index] = arg.clone();
+                        launch.args.replace(index, arg.clone());
                     }
                     (CpuTask::Launch(launch), _, Change::Grid(first)) => launch.first = *first,
                     _ => unreachable!("only a launch has arguments and a grid"),

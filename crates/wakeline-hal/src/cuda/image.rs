@@ -7,7 +7,7 @@ use object::read::elf::{ElfFile64, SectionHeader};
 use object::{LittleEndian, Object, ObjectSymbol, SymbolFlags};
 use rmpv::Value;
 
-use crate::Parameter;
+use crate::{Number, Parameter};
 
 /// The bit of `st_other` that marks a kernel in a cubin.
 const CUDA_ENTRY: u8 = 0x10;
@@ -45,11 +45,16 @@ impl Image {
         self.words.as_ptr().cast()
     }
 
+    /// The kernels of the PTX that it is or was made from. A binary alone has none.
+    pub fn ptx_entries(&self) -> Entries {
+        ptx_entries(self.ptx.as_ref().unwrap_or(&text(bytemuck::cast_slice(&self.words))))
+    }
+
     /// Bundles and fat binaries are searched for the ELF files in them, so some of the kernels may
     /// be of another architecture, and those in compressed parts are missed.
     pub fn entries(&self) -> Entries {
-        if let Some(ptx) = &self.ptx {
-            return ptx_entries(ptx);
+        if self.ptx.is_some() {
+            return self.ptx_entries();
         }
         let bytes: &[u8] = bytemuck::cast_slice(&self.words);
         let starts =
@@ -60,13 +65,32 @@ impl Image {
             entries.extend(cuda_entries(&file));
             entries.extend(amd_entries(&file).into_iter().flatten());
         }
-        if entries.is_empty() { ptx_entries(&text(bytes)) } else { entries }
+        if entries.is_empty() { self.ptx_entries() } else { entries }
     }
 }
 
-/// The parameter that a driver describes only by its size.
-pub(super) fn sized(size: usize) -> Parameter {
-    if size == size_of::<usize>() { Parameter::Pointer } else { Parameter::Scalar(Some(size)) }
+/// A parameter of this size. Neither the driver nor PTX tells a pointer from an integer.
+pub(super) fn sized(size: usize, number: Option<Number>) -> Parameter {
+    match size == size_of::<usize>() && number != Some(Number::Float) {
+        true => Parameter::Pointer(number),
+        false => Parameter::Scalar(Some(size), number),
+    }
+}
+
+/// The better of two lists of a kernel's parameters. What was `read` from the image tells more than the
+/// sizes that the driver has `told`, but is dropped if it contradicts them.
+pub(super) fn better(
+    read: Option<Vec<Parameter>>,
+    told: Option<Vec<Parameter>>,
+) -> Option<Vec<Parameter>> {
+    let size = |param: &Parameter| match param {
+        Parameter::Scalar(size, _) => *size,
+        _ => Some(size_of::<usize>()),
+    };
+    let agrees = |read: &Vec<_>| {
+        told.as_ref().is_none_or(|told| told.iter().map(size).eq(read.iter().map(size)))
+    };
+    read.filter(agrees).or(told)
 }
 
 fn ptx_entries(ptx: &str) -> Entries {
@@ -83,11 +107,21 @@ fn ptx_entries(ptx: &str) -> Entries {
 
 /// Reads a declaration such as `.param .u32 n` or `.param .align 4 .b8 triple[12]`.
 fn ptx_param(declaration: &str) -> Option<Parameter> {
-    let bits =
-        |word: &str| word.strip_prefix('.')?.strip_prefix(['b', 'f', 's', 'u'])?.parse().ok();
-    let bits: usize = declaration.split_whitespace().find_map(bits)?;
+    let of_type = |word: &str| {
+        let (letter, bits) = word.strip_prefix('.')?.split_at_checked(1)?;
+        let number = match (letter, bits) {
+            // Recent compilers declare all as plain bits. Those of a 16-bit float come in an integer.
+            ("b", _) | ("f", "16") => None,
+            ("f", _) => Some(Number::Float),
+            ("s" | "u", _) => Some(Number::Integer),
+            _ => return None,
+        };
+        Some((bits.parse::<usize>().ok()?, number))
+    };
+    let (bits, number) = declaration.split_whitespace().find_map(of_type)?;
     let count = declaration.split(['[', ']']).nth(1).map_or(Ok(1), |count| count.trim().parse());
-    Some(sized((bits / 8).checked_mul(count.ok()?)?))
+    let count = count.ok()?;
+    Some(sized((bits / 8).checked_mul(count)?, number.filter(|_| count == 1)))
 }
 
 fn cuda_entries(file: &ElfFile64<'_, LittleEndian>) -> Entries {
@@ -106,7 +140,7 @@ fn amd_entries(file: &ElfFile64<'_, LittleEndian>) -> Option<Entries> {
     let param = |arg: &Value| match arg[".value_kind"].as_str() {
         Some("global_buffer") => Some(Parameter::Buffer),
         Some("by_value") => {
-            Some(Parameter::Scalar(arg[".size"].as_u64().map(|size| size as usize)))
+            Some(Parameter::Scalar(arg[".size"].as_u64().map(|size| size as usize), None))
         }
         Some(hidden) if hidden.starts_with("hidden") => None,
         _ => Some(Parameter::Unknown),
@@ -132,10 +166,17 @@ mod tests {
     #[test]
     fn ptx_gives_its_entries_however_it_is_spaced() {
         let ptx = ".visible .entry one(\r\n.param .u32 n, // .entry no, (\r\n\
-                   .param .u64 .ptr .align 1 x,\n.param .align 4 .b8 t [12]\n)\n{}\n\
+                   .param .u64 .ptr .align 1 x,\n.param .align 4 .b8 t [12], .param .f64 d,\
+                   .param .b32 b\n)\n{}\n\
                    .func no(.param .u8 a) {}\n.entry\ttwo\n{ call no, (a); }\n\
                    .entry vague(.param .texref t) {}";
-        let one = vec![Parameter::Scalar(Some(4)), Parameter::Pointer, Parameter::Scalar(Some(12))];
+        let one = vec![
+            Parameter::Scalar(Some(4), Some(Number::Integer)),
+            Parameter::Pointer(Some(Number::Integer)),
+            Parameter::Scalar(Some(12), None),
+            Parameter::Scalar(Some(8), Some(Number::Float)),
+            Parameter::Scalar(Some(4), None),
+        ];
         let entries = [("one", Some(one)), ("two", Some(Vec::new())), ("vague", None)];
         assert_eq!(
             Image::new(ptx.as_bytes()).entries(),

@@ -6,10 +6,13 @@ use std::sync::Arc;
 
 use super::compile::compile;
 use super::context::Context;
-use super::image::{Entries, Image, sized, text, unmangled};
+use super::image::{Entries, Image, better, sized, text, unmangled};
 use super::sys::{self, Api, Bound, Constant, fetch};
 use crate::common::exit;
-use crate::{Built, Code, Error, ErrorKind, KernelInfo, Language, NativeKernel, Parameter, Result};
+use crate::{
+    Built, Code, Error, ErrorKind, KernelInfo, Language, NativeKernel, Parameter, Result,
+    SharedMemory,
+};
 
 const LOG_BYTES: usize = 64 << 10;
 
@@ -100,9 +103,11 @@ impl Module {
             if count > 0 {
                 driver.list_functions(functions.as_mut_ptr(), count, self.raw).ok()?;
             }
+            let mut of_ptx = self.image.ptx_entries();
             let entry = |function| {
                 let name = fetch(|name| driver.function_name(name, function))?;
-                Ok((CStr::from_ptr(name).to_string_lossy().into(), None))
+                let name = CStr::from_ptr(name).to_string_lossy();
+                Ok((name.to_string(), of_ptx.remove(&*name).flatten()))
             };
             functions.into_iter().map(entry).collect::<Result<Entries>>()
         };
@@ -173,7 +178,8 @@ impl Module {
             }
             Ok(KernelInfo {
                 name: name.into(),
-                params: if params.is_some() { params } else { sized_params(driver, function)? },
+                params: better(params, sized_params(driver, function)?),
+                declarations: Vec::new(),
                 max_threads,
                 max_block: hardware.max_block,
                 max_blocks: hardware.max_blocks,
@@ -181,7 +187,7 @@ impl Module {
                 max_grid_threads: api.pick(usize::MAX, u32::MAX as usize),
                 linear_block: (best as usize).min(max_threads).max(1),
                 fixed_block: None,
-                shared: (0, shared),
+                shared: SharedMemory::up_to(shared),
             })
         }
     }
@@ -193,7 +199,7 @@ fn sized_params(driver: &Bound, function: sys::Function) -> Result<Option<Vec<Pa
     loop {
         // SAFETY: the function is loaded, and the call only writes the offset and the size.
         match fetch(|size| unsafe { driver.function_param(function, params.len(), &mut 0, size) }) {
-            Ok(size) => params.push(sized(size)),
+            Ok(size) => params.push(sized(size, None)),
             Err(error) if driver.is(&error, sys::INVALID_VALUE) => return Ok(Some(params)),
             Err(error) if error.kind() == ErrorKind::Unsupported => return Ok(None),
             Err(error) => return Err(error),

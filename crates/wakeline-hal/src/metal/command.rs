@@ -145,8 +145,9 @@ impl Encoder<'_> {
                     Argument::Scalar { bytes, .. } => (*index, Bind::Bytes(bytes)),
                 };
                 let binds: SmallVec<[_; 8]> = declared.iter().map(bind).collect();
-                let bytes = launch.shared.next_multiple_of(SHARED_GRAIN);
-                dispatch(&binds, shared.map(|index| (index, bytes)).as_slice())
+                let sizes = launch.shared_sizes().map(|bytes| bytes.next_multiple_of(SHARED_GRAIN));
+                let shared: SmallVec<[_; 4]> = shared.iter().copied().zip(sizes).collect();
+                dispatch(&binds, &shared)
             }
             Interface::Wgsl(Bindings { layout, sized, shared }) => {
                 let regions: SmallVec<[_; 8]> = Layout::regions(args).collect();

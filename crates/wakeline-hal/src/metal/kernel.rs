@@ -1,12 +1,16 @@
 //! Builds kernels from MSL or WGSL, and reads from Metal's reflection what they take.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::command::SHARED_GRAIN;
 use super::translate::{self, Bindings, Translation};
 use super::{Context, Facts, MAX_BYTES, native};
+use crate::common::c_types::builtin;
 use crate::common::wgsl::refuse;
-use crate::{Built, Code, KernelInfo, Language, NativeKernel, Parameter, Result};
+use crate::{
+    Built, Code, KernelInfo, Language, NativeKernel, Parameter, Result, SharedMemory, SharedPointer,
+};
 
 /// The version of MSL that a text is compiled as.
 #[derive(Clone, Copy)]
@@ -31,10 +35,11 @@ pub(super) struct Reflection {
 #[derive(Clone)]
 #[allow(missing_docs, reason = "the variants say what their fields are")]
 pub enum Slot {
-    /// A pointer or a reference to `bytes`, in the `device` or the `constant` address space.
-    Buffer { index: usize, bytes: usize, writable: bool },
+    /// A pointer or a reference to `bytes` of an `MTLDataType`, in the `device` or the `constant` address
+    /// space.
+    Buffer { index: usize, name: String, data_type: usize, bytes: usize, writable: bool },
     /// A pointer in the `threadgroup` address space.
-    Shared { index: usize },
+    Shared { index: usize, name: String },
     /// A texture, a sampler or the like, by its name.
     Other(String),
 }
@@ -49,11 +54,11 @@ impl NativeKernel for MetalKernel {}
 
 /// Where a launch's arguments go.
 pub(super) enum Interface {
-    /// Argument `n` is `[[buffer(n)]]`, if that is `declared`. The grid's shared memory is at the
-    /// threadgroup index `shared`.
+    /// Argument `n` is `[[buffer(n)]]`, if that is `declared`. The pieces of shared memory are at the
+    /// threadgroup indices `shared`, which rise.
     Msl {
         declared: Vec<usize>,
-        shared: Option<usize>,
+        shared: Vec<usize>,
     },
     Wgsl(Bindings),
 }
@@ -95,8 +100,12 @@ pub(super) fn build(context: &Arc<Context>, source: &Code) -> Result<Built> {
     };
     if let Some(code) = source.form(Language::Msl) {
         let all = compile(device, &String::from_utf8_lossy(code), Dialect::Newest)?;
-        let describe = |(found, pipeline)| Ok(kernel(describe_msl(facts, found)?, pipeline));
-        return all.into_iter().map(describe).collect();
+        let mut built = Built::default();
+        for (found, pipeline) in all {
+            let name = found.name.clone();
+            built.add(&name, describe_msl(facts, found).map(|it| kernel(it, pipeline)))?;
+        }
+        return Ok(built);
     }
     let lacking = || source.lacks("wgsl").then("metal builds MSL or WGSL");
     let all = translate::to_msl(source.form(Language::Wgsl).ok_or_else(lacking)?, facts)?;
@@ -110,30 +119,39 @@ pub(super) fn build(context: &Arc<Context>, source: &Code) -> Result<Built> {
 
 fn describe_msl(facts: &Facts, found: Reflection) -> Result<(KernelInfo, Interface)> {
     let Reflection { name, max_threads, own_shared, slots } = found;
-    let (mut params, mut declared, mut shared) = (Vec::new(), Vec::new(), None);
+    let (mut params, mut declarations) = (Vec::new(), Vec::new());
+    let (mut declared, mut shared) = (Vec::new(), BTreeMap::new());
     for slot in slots {
         match slot {
-            Slot::Buffer { index, bytes, writable } => {
+            Slot::Buffer { index, name, data_type, bytes, writable } => {
                 params.resize(params.len().max(index + 1), Parameter::Unknown);
+                declarations.resize(params.len(), "unused".into());
+                let type_name = type_name(data_type);
+                let number = type_name.as_deref().and_then(builtin).map(|(_, number)| number);
                 let by_value = !writable && (1..=MAX_BYTES).contains(&bytes);
                 params[index] =
-                    if by_value { Parameter::Constant(bytes) } else { Parameter::Buffer };
+                    if by_value { Parameter::Constant(bytes, number) } else { Parameter::Buffer };
+                declarations[index] = type_name.map_or(name.clone(), |of| format!("{of} {name}"));
                 declared.push(index);
             }
-            Slot::Shared { index } if shared.replace(index).is_some() => {
-                return Err(refuse(&name, "has two threadgroup parameters; split one into parts"));
+            Slot::Shared { index, name } => {
+                let declaration = format!("threadgroup {name}");
+                shared.insert(index, SharedPointer { declaration, place: None });
             }
-            Slot::Shared { .. } => {}
             Slot::Other(param) => {
-                let why = format_args!("takes {param:?}, but an argument is a buffer or a value");
+                let why = format_args!(
+                    "takes {param:?}, but an argument is a buffer, a value or shared memory"
+                );
                 return Err(refuse(&name, why));
             }
         }
     }
-    let most_shared = facts.max_shared.saturating_sub(own_shared) / SHARED_GRAIN * SHARED_GRAIN;
+    let most = facts.max_shared.saturating_sub(own_shared) / SHARED_GRAIN * SHARED_GRAIN;
+    let (shared, pointers) = shared.into_iter().unzip();
     let info = KernelInfo {
         name,
         params: Some(params),
+        declarations,
         max_threads,
         max_block: facts.max_block,
         max_blocks: KernelInfo::MAX_BLOCKS,
@@ -142,9 +160,31 @@ fn describe_msl(facts: &Facts, found: Reflection) -> Result<(KernelInfo, Interfa
         max_grid_threads: u32::MAX as usize,
         linear_block: KernelInfo::LINEAR_BLOCK.min(max_threads).min(facts.max_block[0]).max(1),
         fixed_block: None,
-        shared: (shared.is_some().into(), most_shared),
+        shared: SharedMemory { most, pointers: Some(pointers), grain: SHARED_GRAIN },
     };
     Ok((info, Interface::Msl { declared, shared }))
+}
+
+/// The name in MSL of an `MTLDataType`, if that is a number or a vector.
+fn type_name(data_type: usize) -> Option<String> {
+    // Each number is followed by its vectors of 2, 3 and 4.
+    let numbers = [
+        (3, "float"),
+        (16, "half"),
+        (29, "int"),
+        (33, "uint"),
+        (37, "short"),
+        (41, "ushort"),
+        (45, "char"),
+        (49, "uchar"),
+        (53, "bool"),
+        (81, "long"),
+        (85, "ulong"),
+    ];
+    numbers.into_iter().find_map(|(first, lane)| {
+        let length = ["", "2", "3", "4"].get(data_type.checked_sub(first)?)?;
+        Some(format!("{lane}{length}"))
+    })
 }
 
 fn describe_wgsl(translation: Translation, found: &Reflection) -> Result<(KernelInfo, Interface)> {

@@ -250,7 +250,7 @@ impl<'a> Encoder<'a> {
     /// # Safety
     /// The terms of `Stream::launch`.
     unsafe fn launch(&mut self, launch: &Launch) -> Result<()> {
-        let ClKernel { state, local, .. } = launch.native();
+        let ClKernel { state, locals, .. } = launch.native();
         let mut state = state.lock();
         let KernelState { kernel, set: known, shapes } = &mut *state;
         let set = |index, size, value: *const c_void| {
@@ -258,7 +258,7 @@ impl<'a> Encoder<'a> {
             unsafe { set_kernel_arg(kernel.raw(), index, size, value) }.call("clSetKernelArg")
         };
         known.resize_with(launch.args.len(), SmallVec::new);
-        let (places, mut copied) = ((0..).filter(|index| Some(*index) != *local), Vec::new());
+        let (places, mut copied) = ((0..).filter(|index| !locals.contains(index)), Vec::new());
         for ((index, arg), known) in places.zip(&launch.args).zip(known) {
             let name = arg.region().map_or([0; 4], |region| {
                 let Region { offset, bytes, ref block } = *region;
@@ -289,8 +289,8 @@ impl<'a> Encoder<'a> {
                 known.extend_from_slice(name);
             }
         }
-        if let Some(index) = *local {
-            set(index, launch.shared, ptr::null())?;
+        for (index, bytes) in locals.iter().zip(launch.shared_sizes()) {
+            set(*index, bytes, ptr::null())?;
         }
         let global = [0, 1, 2].map(|side| launch.blocks[side] * launch.block[side]);
         let dimensions =

@@ -1,30 +1,30 @@
 //! Builds programs, and asks their kernels what they take.
 
 use std::collections::BTreeSet;
-use std::ffi::{CString, c_void};
+use std::ffi::CString;
 use std::ptr;
 use std::sync::Arc;
 
-use cl3::info_type::InfoType;
 use cl3::kernel::*;
 use cl3::program::{
     CL_PROGRAM_BUILD_LOG, build_program, create_program_with_source, get_program_build_info,
 };
 use smallvec::SmallVec;
 
-use super::Context;
 use super::handle::{Call, Owned};
+use super::params::{self, Declared, Role};
+use super::{Context, probe};
 use crate::support::sync::Mutex;
-use crate::{Built, Code, Error, ErrorKind, KernelInfo, Language, NativeKernel, Parameter, Result};
-
-/// The most bytes of arguments that every device takes.
-const MAX_ARGUMENT: usize = 1024;
+use crate::{
+    Built, Code, Error, ErrorKind, KernelInfo, Language, NativeKernel, Result, SharedMemory,
+    SharedPointer,
+};
 
 pub(super) struct ClKernel {
     /// Locked from the first argument being set until the launch has been queued.
     pub state: Mutex<KernelState>,
-    /// The place of its `local` pointer among the parameters.
-    pub local: Option<u32>,
+    /// The places of its `local` pointers among the parameters.
+    pub locals: Vec<u32>,
     _context: Arc<Context>,
 }
 
@@ -61,22 +61,36 @@ pub(super) fn language(version: &str) -> &'static str {
 }
 
 pub(super) fn build(context: &Arc<Context>, source: &Code) -> Result<Built> {
+    let program = compile(context, source, "")?;
+    let kernels = create_kernels_in_program(program.raw()).call("clCreateKernelsInProgram")?;
+    let kernels: Vec<_> = kernels.into_iter().map(Owned::kernel).collect();
+    let mut declared: Vec<_> = kernels.iter().map(params::declared).collect::<Result<_>>()?;
+    probe::complete(context, &mut declared, |suffix| compile(context, source, suffix));
+    let mut built = Built::default();
+    for (kernel, declared) in kernels.into_iter().zip(declared) {
+        let name =
+            get_kernel_info(kernel.raw(), CL_KERNEL_FUNCTION_NAME).call("clGetKernelInfo")?;
+        let name = String::from(name);
+        built.add(&name, describe(context, kernel, &name, declared))?;
+    }
+    Ok(built)
+}
+
+/// Compiles the source with `suffix` after it.
+fn compile(context: &Context, source: &Code, suffix: &str) -> Result<Owned> {
     let code = source.form(Language::OpenCl).ok_or_else(|| source.lacks("opencl"))?;
     // The line's end keeps the text from being empty, which the driver reads as NUL-terminated.
-    let text = format!("{}\n", String::from_utf8_lossy(code));
-    let program = compile(context, &text, context.language).or_else(|error| {
+    let text = format!("{}\n{suffix}", String::from_utf8_lossy(code));
+    compile_as(context, &text, context.language).or_else(|error| {
         if context.language.is_empty() {
             return Err(error);
         }
         // Later versions have more built-in names and stricter pointers, so old source may need 1.2.
-        compile(context, &text, "-cl-std=CL1.2").map_err(|_| error)
-    })?;
-    let kernels = create_kernels_in_program(program.raw()).call("clCreateKernelsInProgram")?;
-    let kernels: Vec<_> = kernels.into_iter().map(Owned::kernel).collect();
-    kernels.into_iter().map(|kernel| describe(context, kernel)).collect()
+        compile_as(context, &text, "-cl-std=CL1.2").map_err(|_| error)
+    })
 }
 
-fn compile(context: &Context, text: &str, language: &str) -> Result<Owned> {
+fn compile_as(context: &Context, text: &str, language: &str) -> Result<Owned> {
     let program = create_program_with_source(context.context.raw(), &[text]);
     let program = Owned::program(program.call("clCreateProgramWithSource")?);
     let options = CString::new(format!("-cl-kernel-arg-info {language}")).expect("it has no NUL");
@@ -92,39 +106,46 @@ fn compile(context: &Context, text: &str, language: &str) -> Result<Owned> {
     Ok(program)
 }
 
-fn describe(context: &Arc<Context>, kernel: Owned) -> Result<(KernelInfo, Box<dyn NativeKernel>)> {
-    let raw = kernel.raw();
-    let about = |name| get_kernel_info(raw, name).call("clGetKernelInfo");
+fn describe(
+    context: &Arc<Context>,
+    kernel: Owned,
+    name: &str,
+    declared: Vec<Declared>,
+) -> Result<(KernelInfo, Box<dyn NativeKernel>)> {
     let limit = |name| {
-        get_kernel_work_group_info(raw, context.device, name).call("clGetKernelWorkGroupInfo")
+        let found = get_kernel_work_group_info(kernel.raw(), context.device, name);
+        found.call("clGetKernelWorkGroupInfo")
     };
-    let name = String::from(about(CL_KERNEL_FUNCTION_NAME)?);
     let max_threads = usize::from(limit(CL_KERNEL_WORK_GROUP_SIZE)?);
     let fixed_block = Vec::<usize>::from(limit(CL_KERNEL_COMPILE_WORK_GROUP_SIZE)?);
     let own_local = u64::from(limit(CL_KERNEL_LOCAL_MEM_SIZE)?) as usize;
 
-    let (mut params, mut local) = (Vec::new(), None);
-    for index in 0..u32::from(about(CL_KERNEL_NUM_ARGS)?) {
-        let detail = |name| get_kernel_arg_info(raw, index, name).ok();
-        match detail(CL_KERNEL_ARG_ADDRESS_QUALIFIER).map(u32::from) {
-            Some(CL_KERNEL_ARG_ADDRESS_LOCAL) if local.replace(index).is_some() => {
+    let (mut params, mut declarations, mut pointers, mut locals) =
+        <(Vec<_>, Vec<_>, Vec<_>, Vec<_>)>::default();
+    for (place, Declared { role, declaration, .. }) in declared.into_iter().enumerate() {
+        match role {
+            Role::Argument(param) => {
+                params.push(param);
+                declarations.push(declaration);
+            }
+            Role::Local => {
+                pointers.push(SharedPointer { declaration, place: Some(place) });
+                locals.push(place as u32);
+            }
+            Role::Object => {
                 let message = format_args!(
-                    "kernel {name:?} has two local pointers; split one into parts instead"
+                    "kernel {name:?} takes `{declaration}`, but an argument is a buffer, a value \
+                     or shared memory"
                 );
                 return Err(Error::new(ErrorKind::Build, message));
             }
-            Some(CL_KERNEL_ARG_ADDRESS_LOCAL) => {}
-            Some(CL_KERNEL_ARG_ADDRESS_PRIVATE) => {
-                let size = detail(CL_KERNEL_ARG_TYPE_NAME).and_then(builtin_size);
-                params.push(Parameter::Scalar(size.or_else(|| probe_size(raw, index))));
-            }
-            Some(_) => params.push(Parameter::Buffer),
-            None => params.push(Parameter::Unknown),
         }
     }
+    let most = context.local_memory.saturating_sub(own_local);
     let info = KernelInfo {
-        name,
+        name: name.into(),
         params: Some(params),
+        declarations,
         max_threads,
         max_block: context.max_block,
         max_blocks: KernelInfo::MAX_BLOCKS,
@@ -132,46 +153,14 @@ fn describe(context: &Arc<Context>, kernel: Owned) -> Result<(KernelInfo, Box<dy
         max_grid_threads: usize::MAX,
         linear_block: KernelInfo::LINEAR_BLOCK.min(max_threads).min(context.max_block[0]).max(1),
         fixed_block: <[usize; 3]>::try_from(fixed_block).ok().filter(|block| !block.contains(&0)),
-        shared: (local.is_some().into(), context.local_memory.saturating_sub(own_local)),
+        shared: SharedMemory { most, pointers: Some(pointers), grain: 1 },
     };
     Ok((
         info,
         Box::new(ClKernel {
             state: Mutex::new(KernelState { kernel, set: Vec::new(), shapes: BTreeSet::new() }),
-            local,
+            locals,
             _context: context.clone(),
         }),
     ))
-}
-
-/// The size of a built-in scalar or vector type, from its name.
-fn builtin_size(name: InfoType) -> Option<usize> {
-    let name = String::from(name);
-    let scalar = name.trim_end_matches(|c: char| c.is_ascii_digit());
-    let size = match scalar {
-        "char" | "uchar" => 1,
-        "short" | "ushort" | "half" => 2,
-        "int" | "uint" | "float" => 4,
-        "long" | "ulong" | "double" => 8,
-        _ => return None,
-    };
-    match &name[scalar.len()..] {
-        "" => Some(size),
-        "2" => Some(size * 2),
-        "3" | "4" => Some(size * 4),
-        "8" => Some(size * 8),
-        "16" => Some(size * 16),
-        _ => None,
-    }
-}
-
-/// The size of a struct or typedef, if the driver accepts exactly one. There is no query for it.
-fn probe_size(kernel: *mut c_void, index: u32) -> Option<usize> {
-    let zeros = [0u64; MAX_ARGUMENT / 8];
-    let accepts = |size: &usize| {
-        // SAFETY: nobody else has the kernel yet, and `zeros` is as long as any size tried.
-        unsafe { set_kernel_arg(kernel, index, *size, zeros.as_ptr().cast()) }.is_ok()
-    };
-    let mut accepted = (1..=MAX_ARGUMENT).filter(accepts);
-    accepted.next().filter(|_| accepted.next().is_none())
 }

@@ -12,6 +12,8 @@ mod kernel;
 mod memory;
 #[cfg(all(test, loom))]
 pub(crate) mod models;
+mod params;
+mod probe;
 mod queue;
 mod view;
 

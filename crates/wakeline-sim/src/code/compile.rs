@@ -75,7 +75,7 @@ fn ptx(entries: &[Entry], sm: i32, cuda: i32) -> String {
     let mut text = format!(".version {major}.{minor}\n.target sm_{sm}\n.address_size 64\n");
     for Entry { name, parameters } in entries {
         let declare = |(index, size): (usize, usize)| match size {
-            1 | 2 | 4 | 8 => format!("\n\t.param .u{} {name}_param_{index}", size * 8),
+            1 | 2 | 4 | 8 => format!("\n\t.param .b{} {name}_param_{index}", size * 8),
             _ => format!("\n\t.param .align 4 .b8 {name}_param_{index}[{size}]"),
         };
         let sizes = parameters.iter().map(|parameter| parameter.size());

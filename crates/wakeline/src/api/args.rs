@@ -5,12 +5,15 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use wakeline_hal::{Argument, Type};
+use wakeline_hal::{Argument, SharedArgument, Type};
 
 use crate::engine::{Access, Allocation, Arguments, ForGraph, Span};
 use crate::{Buffer, Element, Grid, Param, Slice, SliceMut};
 
 /// Passes a plain struct, or any other plain data, to a kernel by value.
+///
+/// Only its size has to match the parameter's. So `Value(1.5f32)` passes the bits of a float to an `int`,
+/// for which a bare `1.5f32` is refused. The CPU device needs the exact type.
 ///
 /// ```
 /// let tint = wakeline::Value([1.0f32, 0.5, 0.5, 1.0]);
@@ -29,8 +32,56 @@ pub struct Value<T>(pub T);
 #[expect(clippy::exhaustive_structs, reason = "users write `Out(&mut x)`")]
 pub struct Out<B>(pub B);
 
+/// Gives each block this many bytes of shared memory, for one `local` pointer of OpenCL C or one
+/// `threadgroup` pointer of MSL.
+///
+/// On OpenCL it stands in its pointer's place. The other back ends take it anywhere among the arguments,
+/// so the same call serves them all:
+///
+/// | Form | What it means |
+/// |---|---|
+/// | OpenCL C | The size of the `local` pointer at its place. |
+/// | MSL | The size of the next `threadgroup` pointer, in the order of their indices. |
+/// | CUDA, HIP | The sizes add up to that of the `extern __shared__` array, which the kernel divides. |
+/// | WGSL, SPIR-V | Nothing, as the source sizes its own workgroup memory. |
+/// | CPU | [`CpuArgs::shared`](crate::CpuArgs::shared) gives it, at its place. |
+///
+/// The total has to be within the device's limit. A launch uses these or [`Grid::shared`], not both.
+///
+/// ```
+/// use wakeline::{Device, Grid, Shared, Source, block_on};
+///
+/// let source = Source::new()
+///     .opencl(
+///         "kernel void reverse(local float *tile, global float *x) {
+///              tile[get_local_id(0)] = x[get_global_id(0)];
+///              barrier(CLK_LOCAL_MEM_FENCE);
+///              x[get_global_id(0)] = tile[get_local_size(0) - 1 - get_local_id(0)];
+///          }",
+///     )
+///     .cpu("reverse", |block, args| {
+///         let mut tile = vec![0f32; args.shared(0) / 4];
+///         // SAFETY: blocks write disjoint ranges.
+///         let x = unsafe { args.write::<f32>(1, block.range()) };
+///         tile.copy_from_slice(x);
+///         x.iter_mut().zip(tile.iter().rev()).for_each(|(x, held)| *x = *held);
+///     });
+/// let device = Device::open("cpu")?;
+/// let (reverse, stream) = (block_on(device.build(source))?.kernel("reverse")?, device.stream()?);
+///
+/// let mut x = stream.upload(&[1f32, 2.0, 3.0])?;
+/// // SAFETY: each thread has an element, and four bytes of shared memory.
+/// unsafe { stream.launch(&reverse, Grid::new(1, 3), (Shared(3 * 4), &mut x)) }?;
+/// assert_eq!(block_on(stream.download(&x))?, [3.0, 2.0, 1.0]);
+/// # Ok::<(), wakeline::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(clippy::exhaustive_structs, reason = "users write `Shared(bytes)`")]
+pub struct Shared(pub usize);
+
 /// One argument: `&buffer` or a [`Slice`] to read, `&mut buffer` or a [`SliceMut`] to write, an
-/// [`Out`], an [`Untracked`](crate::Untracked), a fixed-width number, or a [`Value`]. A graph's builder also takes a [`Param`], and a replay a [`Grid`].
+/// [`Out`], an [`Untracked`](crate::Untracked), a fixed-width number, a [`Value`], or [`Shared`] memory. A
+/// graph's builder also takes a [`Param`], and a replay a [`Grid`].
 ///
 /// Your own type can stand for one of those:
 ///
@@ -120,10 +171,17 @@ impl<'a> ArgList<'a> {
             Argument::Scalar { of, .. } => Some(*of),
             _ => None,
         });
+        let scalar = scalar.or(given.shared.first().map(|_| Type::of::<Shared>()));
         self.0.tracked_scalar = self.0.tracked_scalar.or(scalar).or(given.tracked_scalar);
         self.0.tracked.extend(given.uses.into_iter().chain(given.tracked));
         self.1.extend(owned.into_iter().map(|owned| OwnedArg { place: None, ..owned }));
         self
+    }
+
+    #[inline]
+    fn push_scalar<T: Element>(&mut self, value: T, of: Type) {
+        let bytes = SmallVec::from_slice(bytemuck::bytes_of(&value));
+        self.0.values.push(Argument::Scalar { bytes, of });
     }
 
     #[inline]
@@ -161,29 +219,35 @@ impl<'a> ArgList<'a> {
                 None => tracked.push((span, span.untracked_access())),
             }
         }
-        let Arguments { values, tracked_scalar, for_graph, .. } = args;
-        call(Arguments { values, uses, tracked, tracked_scalar, for_graph })
+        let Arguments { values, tracked_scalar, for_graph, shared, .. } = args;
+        call(Arguments { values, uses, tracked, tracked_scalar, for_graph, shared })
     }
 }
 
 impl fmt::Debug for ArgList<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "ArgList({})", self.0.values.len())
+        write!(f, "ArgList({})", self.0.values.len() + self.0.shared.len())
     }
 }
 
 impl<'a, T: Element> Arg<'a> for Value<T> {
     #[inline]
     fn add_to(self, list: &mut ArgList<'a>) {
-        let bytes = SmallVec::from_slice(bytemuck::bytes_of(&self.0));
-        list.0.values.push(Argument::Scalar { bytes, of: Type::of::<T>() });
+        list.push_scalar(self.0, Type::bits::<T>());
+    }
+}
+
+impl<'a> Arg<'a> for Shared {
+    fn add_to(self, list: &mut ArgList<'a>) {
+        let place = list.0.values.len() + list.0.shared.len();
+        list.0.shared.push(SharedArgument { place, bytes: self.0 });
     }
 }
 
 impl<'a, T: Element> Arg<'a> for Param<T> {
     fn add_to(self, list: &mut ArgList<'a>) {
         list.0.for_graph.push((list.0.values.len(), ForGraph::Param(self.placeholder)));
-        Value(T::zeroed()).add_to(list);
+        list.push_scalar(T::zeroed(), Type::of::<T>());
     }
 }
 
@@ -199,7 +263,7 @@ macro_rules! scalars {
         impl<'a> Arg<'a> for $scalar {
             #[inline]
             fn add_to(self, list: &mut ArgList<'a>) {
-                Value(self).add_to(list);
+                list.push_scalar(self, Type::of::<Self>());
             }
         }
     )*};

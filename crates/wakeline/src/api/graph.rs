@@ -81,6 +81,9 @@ impl Device {
 
 impl GraphBuilder {
     /// A placeholder for a number, or for a [`Value`](crate::Value), of exactly the type `T`.
+    ///
+    /// A launch checks it as it does a bare `T`, so an `f32` is refused for an `int`. To pass the bits of
+    /// a number, make the placeholder an array of one.
     pub fn param<T: Element>(&mut self) -> Param<T> {
         Param { placeholder: self.0.param(Type::of::<T>()), of: PhantomData }
     }

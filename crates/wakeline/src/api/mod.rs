@@ -35,7 +35,7 @@ mod transfer;
 mod untracked;
 mod watch;
 
-pub use args::{Arg, ArgList, Args, Out, Value};
+pub use args::{Arg, ArgList, Args, Out, Shared, Value};
 pub use backends::{BackendInfo, backends, devices};
 pub use block_on::block_on;
 pub use buffer::{Buffer, Element};

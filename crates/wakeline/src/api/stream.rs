@@ -135,6 +135,7 @@ impl Stream {
         });
         let (closure, site) = (Some(closure), call_site());
         buffers.into_list().lend(|args| {
+            args.check_no_shared("enqueue")?;
             args.check_usable(&self.state(), "enqueue")?;
             if args.values.len() != args.uses.len() {
                 return Err(Error::invalid(

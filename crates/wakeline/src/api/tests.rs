@@ -23,6 +23,7 @@ fn scale() -> KernelInfo {
             member(12, None),
             member(4, Some(Number::Float)),
         ]),
+        declarations: Vec::new(),
         max_threads: 1,
         max_block: [1; 3],
         max_blocks: [1; 3],
@@ -30,7 +31,7 @@ fn scale() -> KernelInfo {
         max_grid_threads: 1,
         linear_block: 1,
         fixed_block: None,
-        shared: (0, 0),
+        shared: wakeline_hal::SharedMemory::up_to(0),
     }
 }
 

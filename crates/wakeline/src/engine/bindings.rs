@@ -1,8 +1,9 @@
 //! Checks the arguments of a kernel that binds its buffers and takes its scalars as the members of one
 //! struct, as WGSL and SPIR-V kernels do. Buffers and scalars are each matched in their own order.
 
-use wakeline_hal::{Argument, Number, Parameter, Type};
+use wakeline_hal::{Argument, Parameter, Type};
 
+use super::arguments::check_number;
 use super::{Arguments, Span};
 
 /// The error is the place of a wrong argument, if it has one, and what is wrong.
@@ -46,7 +47,7 @@ fn as_one_struct(members: &[Parameter], args: &[Argument]) -> Option<Parameter> 
         Argument::Buffer { .. } => None,
     });
     let sole = given.next().filter(|_| given.next().is_none())?;
-    (sole.size() == whole && number(sole).is_none()).then_some(Parameter::Member {
+    (sole.size() == whole && sole.number().is_none()).then_some(Parameter::Member {
         size: whole,
         number: None,
         whole,
@@ -85,20 +86,7 @@ fn scalar(param: &Parameter, of: Type) -> Result<(), String> {
             Err(format!("must have {size} bytes, but {} has {}", of.name(), of.size()))
         }
         // Rust has no 16-bit float, so its bits are passed in an integer.
-        Parameter::Member { number: Some(wanted), size: 4.., .. }
-            if number(of).is_some_and(|given| given != wanted) =>
-        {
-            let wanted = if wanted == Number::Float { "a float" } else { "an integer" };
-            Err(format!("must be {wanted}, not {}", of.name()))
-        }
+        Parameter::Member { number: Some(wanted), size: 4.., .. } => check_number(wanted, of),
         _ => Ok(()),
-    }
-}
-
-fn number(of: Type) -> Option<Number> {
-    if of.is::<u32>() || of.is::<i32>() || of.is::<u64>() || of.is::<i64>() {
-        Some(Number::Integer)
-    } else {
-        (of.is::<f32>() || of.is::<f64>()).then_some(Number::Float)
     }
 }

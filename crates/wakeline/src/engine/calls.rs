@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use wakeline_hal::{Argument, Command, Compiled, Launch, Result};
+use wakeline_hal::{Argument, Command, Compiled, Launch, Result, SharedArgument};
 
 use super::grid::Geometry;
 use super::tracking::Use;
@@ -53,7 +53,8 @@ pub(crate) fn launch(
     args: Arguments<'_>,
 ) -> Result<()> {
     check_launch(&stream, kernel, &args)?;
-    let launch = grid.resolve(&kernel.0.info)?.map(|it| launch_over(it, kernel.0, args.values));
+    let geometry = grid.resolve(&kernel.0.info, &args.shared)?;
+    let launch = geometry.map(|it| launch_over(it, kernel.0, args.values, args.shared));
     stream.accept_call(launch, &args.uses, &args.tracked)
 }
 
@@ -76,8 +77,16 @@ pub(super) fn launch_over(
     Geometry { blocks, block, shared }: Geometry,
     kernel: &Arc<Compiled>,
     args: SmallVec<[Argument; 4]>,
+    shared_args: Vec<SharedArgument>,
 ) -> Command {
-    Command::Launch(Box::new(Launch { kernel: kernel.clone(), blocks, block, shared, args }))
+    Command::Launch(Box::new(Launch {
+        kernel: kernel.clone(),
+        blocks,
+        block,
+        shared,
+        shared_args,
+        args,
+    }))
 }
 
 /// The shortest pattern whose repeats make up `element`, which is not empty.

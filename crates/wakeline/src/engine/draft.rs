@@ -94,12 +94,15 @@ impl Draft {
         let geometry = match varies {
             Some(grid) => {
                 self.check_placeholder(grid, format_args!("the grid of kernel {:?}", info.name))?;
+                if !args.shared.is_empty() {
+                    super::shared::total(info, 0, &args.shared)?;
+                }
                 Some(Geometry::default())
             }
-            None => grid.resolve(info)?,
+            None => grid.resolve(info, &args.shared)?,
         };
         let Some(geometry) = geometry else { return self.check() };
-        let launch = calls::launch_over(geometry, kernel.0, args.values);
+        let launch = calls::launch_over(geometry, kernel.0, args.values, args.shared);
         let command = self.add(launch, &[&args.uses, &*args.tracked].concat())?;
         self.add_params(command, &args.for_graph);
         if let Some(Placeholder { stands_for: StandsFor::Input(input), .. }) = varies {
@@ -122,6 +125,7 @@ impl Draft {
         closure: Foreign,
         site: Signature,
     ) -> Result<()> {
+        args.check_no_shared("enqueue")?;
         args.check_usable(self, "enqueue")?;
         let foreign = Command::Foreign { args: args.values.into_vec(), closure: None, site };
         let command = self.add(foreign, &[&args.uses, &*args.tracked].concat())?;

@@ -110,7 +110,7 @@ impl GraphState {
             else {
                 unreachable!("only a launch has a grid, and the arguments have been checked");
             };
-            let geometry = grid.resolve(&launch.kernel.info)?;
+            let geometry = grid.resolve(&launch.kernel.info, &launch.shared_args)?;
             loads.to_mut()[*command] = load_over(launch, geometry.unwrap_or_default());
             grids.push(geometry);
         }
@@ -151,6 +151,7 @@ impl GraphState {
         stream: &Arc<StreamState>,
         args: &Arguments<'b>,
     ) -> Result<Accesses<'a>> {
+        args.check_no_shared("the replay")?;
         let (wanted, given) = (self.inputs.len(), args.values.len());
         if wanted != given {
             let inputs = Vec::from_iter(self.inputs.iter().map(Input::to_string)).join(", ");

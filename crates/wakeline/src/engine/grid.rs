@@ -1,6 +1,6 @@
 //! The shape of a launch.
 
-use wakeline_hal::{Error, KernelInfo, Result};
+use wakeline_hal::{Error, KernelInfo, Result, SharedArgument};
 
 use super::placeholder::Placeholder;
 
@@ -92,7 +92,8 @@ impl Grid {
         Self { shape: Shape::Given { blocks: blocks.sides(), block: block.sides() }, shared: 0 }
     }
 
-    /// Gives each block `bytes` of shared memory.
+    /// Gives each block `bytes` of shared memory. A kernel's only `local` or `threadgroup` pointer is then
+    /// left out of the arguments. One with several takes a [`Shared`](crate::Shared) for each instead.
     pub const fn shared(self, bytes: usize) -> Self {
         Self { shared: bytes, ..self }
     }
@@ -112,8 +113,12 @@ impl Grid {
         }
     }
 
-    /// The blocks and the block size for `kernel`, or `None` for empty work.
-    pub(super) fn resolve(&self, kernel: &KernelInfo) -> Result<Option<Geometry>> {
+    /// The blocks and the block size for `kernel` with these `Shared` arguments, or `None` for empty work.
+    pub(super) fn resolve(
+        &self,
+        kernel: &KernelInfo,
+        shared: &[SharedArgument],
+    ) -> Result<Option<Geometry>> {
         let (blocks, block) = match self.shape {
             Shape::Given { blocks, block } => (blocks, block),
             Shape::Placeholder(_) => {
@@ -130,7 +135,7 @@ impl Grid {
         if blocks.contains(&0) || block.contains(&0) {
             return Ok(None);
         }
-        let KernelInfo { name, max_threads, max_block, shared: (least, most), .. } = kernel;
+        let KernelInfo { name, max_threads, max_block, .. } = kernel;
         let refuse = |why: std::fmt::Arguments<'_>| {
             Err(Error::invalid(format_args!("kernel {name:?} {why}")))
         };
@@ -159,12 +164,10 @@ impl Grid {
                 "cannot run {blocks:?} blocks of {block:?}: the limit is {max_grid_threads} threads a side"
             ));
         }
-        if !(*least..=*most).contains(&self.shared) {
-            let shared = self.shared;
-            return refuse(format_args!(
-                "takes {least} to {most} bytes of shared memory, not {shared}"
-            ));
-        }
-        Ok(Some(Geometry { blocks, block, shared: self.shared }))
+        Ok(Some(Geometry {
+            blocks,
+            block,
+            shared: super::shared::total(kernel, self.shared, shared)?,
+        }))
     }
 }

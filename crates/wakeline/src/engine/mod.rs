@@ -4,7 +4,7 @@
 //! | File | Job |
 //! |---|---|
 //! | `device` | What the handles of one device share: its back end, pools and threads. |
-//! | `calls`, `arguments`, `bindings`, `grid` | Validate a user's call, and turn it into a command. |
+//! | `calls`, `arguments`, `bindings`, `grid`, `shared` | Validate a user's call, and turn it into a command. |
 //! | `program`, `nesting`, `lacking` | Build kernels, and explain a build that fails. |
 //! | `pool`, `shelves`, `staging` | Memory, and copies that pass through the host's. |
 //! | `parts` | Buffers made of memory that is already there: parts, untracked buffers and imports. |
@@ -39,6 +39,7 @@ mod quota;
 mod replay;
 mod retire;
 mod run_ahead;
+mod shared;
 mod shelves;
 mod staging;
 mod stream;

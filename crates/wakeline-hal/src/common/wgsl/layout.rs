@@ -1,7 +1,7 @@
 //! How a kernel with bindings takes its arguments.
 
 use super::refuse;
-use crate::{Argument, KernelInfo, Number, Parameter, Region, Result};
+use crate::{Argument, KernelInfo, Number, Parameter, Region, Result, SharedMemory};
 
 /// A limit of the device, with the name that its driver's documentation gives it.
 #[derive(Clone, Copy, Debug)]
@@ -103,6 +103,7 @@ impl Layout {
         Ok(KernelInfo {
             name: name.clone(),
             params: Some(params.collect()),
+            declarations: Vec::new(),
             max_threads: threads,
             max_block: *block,
             max_blocks: limits.blocks.most,
@@ -113,7 +114,7 @@ impl Layout {
             fixed_block: Some(*block),
             // The source sizes its own workgroup memory. A launch may still ask for what another
             // form of the kernel needs.
-            shared: (0, limits.shared.most),
+            shared: SharedMemory::up_to(limits.shared.most),
         })
     }
 

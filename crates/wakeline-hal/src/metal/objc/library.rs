@@ -124,16 +124,17 @@ fn items<T: Message>(array: Option<Retained<NSArray<T>>>) -> impl Iterator<Item 
 }
 
 fn slot(binding: Retained<ProtocolObject<dyn MTLBinding>>) -> Slot {
-    let index = binding.index();
+    let (index, name) = (binding.index(), binding.name().to_string());
     match binding.r#type() {
         MTLBindingType::Buffer => {
             let writable = binding.access() != MTLBindingAccess::ReadOnly;
             // SAFETY: a binding's type says which protocol it has.
             let buffer: Retained<ProtocolObject<dyn MTLBufferBinding>> =
                 unsafe { Retained::cast_unchecked(binding) };
-            Slot::Buffer { index, bytes: buffer.bufferDataSize(), writable }
+            let (data_type, bytes) = (buffer.bufferDataType().0, buffer.bufferDataSize());
+            Slot::Buffer { index, name, data_type, bytes, writable }
         }
-        MTLBindingType::ThreadgroupMemory => Slot::Shared { index },
-        _ => Slot::Other(binding.name().to_string()),
+        MTLBindingType::ThreadgroupMemory => Slot::Shared { index, name },
+        _ => Slot::Other(name),
     }
 }

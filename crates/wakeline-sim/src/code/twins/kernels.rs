@@ -19,6 +19,7 @@ pub const ALL: &[Twin] = &[
     twin("unpack", &[Bytes(12), Bytes(1), Bytes(2), Bytes(8), WORD, Pointer], unpack),
     twin("locate", &[Pointer], locate),
     twin("mirror", &[Pointer], mirror),
+    twin("weave", &[WORD, Pointer], weave),
     // The examples.
     twin("blur", &[WORD, WORD, Pointer, Pointer], blur),
     twin("sobel", &[WORD, WORD, Pointer, Pointer], sobel),
@@ -66,6 +67,15 @@ fn mirror(launch: &Launch) {
     require!(shared >= block * 4, "{shared} bytes of shared memory for {block} threads");
     for tile in launch.memory::<u32>(0, launch.threads(0)).chunks(block as usize) {
         tile.iter().zip(tile.iter().rev()).take(tile.len() / 2).for_each(|(a, b)| a.swap(b));
+    }
+}
+
+fn weave(launch: &Launch) {
+    let (block, shared, a) = (launch.block[0], launch.shared, launch.scalar::<u32>(0));
+    require!(shared >= block * 12, "{shared} bytes of shared memory for {block} threads");
+    for tile in launch.memory::<u32>(1, launch.threads(0)).chunks(block as usize) {
+        let left = Vec::from_iter(tile.iter().zip(0..).map(|(y, own)| y.get() + a + own));
+        tile.iter().zip(left.into_iter().rev()).for_each(|(y, sum)| y.set(sum));
     }
 }
 

@@ -223,6 +223,7 @@ impl Backend for Driver {
         let info = KernelInfo {
             name: "k".into(),
             params: None,
+            declarations: Vec::new(),
             max_threads: 1,
             max_block: [1; 3],
             max_blocks: [1; 3],
@@ -230,7 +231,7 @@ impl Backend for Driver {
             max_grid_threads: 1,
             linear_block: 1,
             fixed_block: None,
-            shared: (0, 0),
+            shared: wakeline_hal::SharedMemory::up_to(0),
         };
         Ok(Built::from_iter([(info, Box::new(Kernel) as _)]))
     }
