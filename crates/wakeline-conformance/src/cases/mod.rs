@@ -59,6 +59,7 @@ mod prelude {
 }
 
 mod backlog;
+mod cancel;
 mod cpu;
 mod deadlock;
 mod device;
@@ -72,6 +73,7 @@ mod features;
 mod graph_faults;
 mod graph_input;
 mod graphs;
+mod import;
 mod input;
 mod lanes;
 mod launch;
@@ -87,6 +89,7 @@ mod nesting;
 mod opencl;
 mod opencl_params;
 mod order;
+mod parts;
 mod pipeline;
 mod scale;
 mod shaders;
@@ -95,6 +98,7 @@ mod slices;
 mod soak;
 mod threading;
 mod transfer;
+mod untracked;
 mod vulkan_batches;
 mod vulkan_devices;
 mod vulkan_faults;
@@ -122,6 +126,10 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         marks::CASES,
         order::CASES,
         memory::CASES,
+        parts::CASES,
+        untracked::CASES,
+        import::CASES,
+        cancel::CASES,
         backlog::CASES,
         threading::CASES,
         deadlock::CASES,

@@ -41,8 +41,8 @@ fn explore(cx: &Context, havoc: bool, calls: u64) -> Outcome {
         seed = seed.wrapping_add(1);
     }
     println!("seeds {first}..{seed}: {tally:?}");
-    let Tally { succeeded, failed, healed, replays, .. } = tally;
-    let rarest = succeeded.min(failed).min(healed).min(replays);
+    let Tally { succeeded, failed, healed, replays, cancels, .. } = tally;
+    let rarest = succeeded.min(failed).min(healed).min(replays).min(cancels);
     assert!(calls < CALLS || rarest > 0, "the programs were too tame");
     Ok(())
 }

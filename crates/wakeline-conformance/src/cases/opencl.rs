@@ -12,6 +12,8 @@ cases! {
         slices_are_launched_while_their_buffer_is_in_use,
         a_buffer_keeps_a_bounded_number_of_sub_buffers,
         a_slice_where_no_sub_buffer_can_start_is_copied_in_and_out,
+        a_part_is_reached_only_through_its_own_sub_buffer,
+        a_kernel_tells_slices_of_one_length_apart,
         the_pool_gives_way_to_a_lazy_allocation,
         the_copy_of_a_slice_that_finds_no_memory_loses_no_device,
         copies_of_slices_in_flight_are_bounded,
@@ -63,6 +65,41 @@ fn a_buffer_keeps_a_bounded_number_of_sub_buffers(cx: &Context) -> Outcome {
     eventually("memory with no room for more is not pooled", || shim::sub_buffers() == 2);
     drop((device, stream, few));
     eventually("they go with their buffers", || shim::sub_buffers() == 0);
+    Ok(())
+}
+
+fn a_part_is_reached_only_through_its_own_sub_buffer(cx: &Context) -> Outcome {
+    let (device, stream) = shim::open(cx)?;
+    let (kernels, mut pool) = (Kernels::build(&device)?, stream.zeros::<u32>(100 * STEP)?);
+    kernels.bump(&stream, pool.slice_mut(..STEP)?)?;
+    let mut pages = pool.into_chunks(STEP)?;
+    // The same bytes as in the last launch, which named the whole buffer.
+    kernels.bump(&stream, &mut pages[0])?;
+    stream.record().wait()?;
+    assert_eq!(shim::sub_buffers(), 1);
+    for (at, pair) in pages.chunks_mut(2).enumerate() {
+        let [first, second] = pair else { unreachable!("their number is even") };
+        stream.fill(first.slice_mut(1..)?, 3)?;
+        stream.copy(&*first, &mut *second)?;
+        stream.write(second.slice_mut(2..3)?, &[4])?;
+        kernels.bump(&stream, second.slice_mut(STEP / 2..)?)?;
+        assert_eq!(read(&stream, second.slice(..3)?)?, [if at == 0 { 2 } else { 0 }, 3, 4]);
+        assert_eq!(read(&stream, second.slice(STEP - 1..)?)?, [4]);
+    }
+    assert_eq!((shim::sub_buffers(), shim::uses_of_parents()), (100, 0));
+    drop(pages);
+    eventually("memory with so many is not pooled", || shim::sub_buffers() == 0);
+    Ok(())
+}
+
+/// A kernel is not given an argument again that it already has.
+fn a_kernel_tells_slices_of_one_length_apart(cx: &Context) -> Outcome {
+    let (device, stream) = cx.open()?;
+    let (kernels, mut x) = (Kernels::build(&device)?, stream.zeros::<u32>(2 * STEP)?);
+    for start in [0, STEP, STEP] {
+        kernels.bump(&stream, x.slice_mut(start..start + STEP)?)?;
+    }
+    assert_eq!(read(&stream, &x)?, [[1; STEP], [2; STEP]].concat());
     Ok(())
 }
 

@@ -18,6 +18,7 @@ cases! {
         a_lost_device_fails_many_streams,
         many_buffers_are_in_flight,
         many_futures_wait_on_one_stream,
+        a_call_costs_the_same_in_a_pool_of_many_pages,
     ],
 }
 
@@ -150,4 +151,41 @@ fn many_futures_wait_on_one_stream(cx: &Context) -> Outcome {
         assert!(polls.get() <= 4 * count, "{count} futures took {} polls", polls.get());
         Ok(peak)
     })
+}
+
+/// Every page has been used, which on OpenCL gives it a sub-buffer.
+fn a_call_costs_the_same_in_a_pool_of_many_pages(cx: &Context) -> Outcome {
+    const ROUNDS: usize = 500;
+    let cost = |count: usize| -> Outcome<usize> {
+        let (device, stream, _) = cx.rigged_with(|builder| builder.wait(WaitPlan::block()))?;
+        let (bump, len) =
+            (Kernels::build(&device)?.get("bump"), device.info().slice_align.max(64) / 4);
+        let pool = stream.zeros::<u32>(count * len)?;
+        let (all, mut pages) = (pool.untracked(), pool.into_chunks(len)?);
+        for some in pages.chunks_mut(256) {
+            some.iter_mut().try_for_each(|page| stream.fill(page, 1))?;
+            stream.record().wait()?;
+        }
+        let (calls, start) = (rig::calls(), Instant::now());
+        for round in 0..ROUNDS {
+            let (first, others) = pages.split_first_mut().expect("there are pages");
+            let (other, mut args) =
+                (&mut others[round * 7919 % (count - 1)], wakeline::ArgList::new());
+            stream.fill(&mut *other, 2)?;
+            args.push(1u32).push(&all).track(first).track(&*other);
+            // SAFETY: the kernel writes one element, which is in the first page.
+            unsafe { stream.launch(&bump, Grid::linear(1), args) }?;
+        }
+        assert_eq!(read(&stream, pages[0].slice(..1)?)?, [1 + ROUNDS as u32]);
+        let calls = rig::calls() - calls;
+        println!(
+            "{count} pages: {calls} driver calls, {:?} a round",
+            start.elapsed() / ROUNDS as u32
+        );
+        Ok(calls)
+    };
+    let many = crate::scaled(10_000) * setting("WAKELINE_SCALE")?.unwrap_or(1) as usize;
+    let (few, many) = (cost(100)?, cost(many)?);
+    assert!(many <= 2 * few, "{many} driver calls, after {few}");
+    Ok(())
 }

@@ -7,13 +7,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use futures::{FutureExt, TryFutureExt};
 use wakeline::{
-    ArgList, Buffer, Error, ErrorKind, Event, Graph, GraphBuilder, Grid, Raw, Rect, Result, Slice,
-    SliceMut, Stream, Timeline,
+    Arg, ArgList, Buffer, Error, ErrorKind, Event, Graph, GraphBuilder, Grid, Out, Raw, Rect,
+    Result, Slice, SliceMut, Stream, Timeline,
 };
 
-use super::oracle::{Cause, count_from};
+use super::oracle::{Access, Cause, count_from};
 use super::pending::Pending;
-use super::program::{Part, VALUES, Work};
+use super::program::{PART_ALIGN, Span, VALUES, Work};
 use super::recipe::{Recipe, Role, THREADS};
 use super::world::Rigged;
 use crate::rig::Plot;
@@ -60,24 +60,51 @@ fn foreign(fails: bool) -> Result<()> {
     if fails { Err(Error::new(ErrorKind::Other, Cause::Foreign.text())) } else { Ok(()) }
 }
 
-fn rows(to: &Part, width: usize, pitch: usize) -> Rect {
+fn rows(to: &Span, width: usize, pitch: usize) -> Rect {
     Rect::new(width, to.1.len().div_ceil(pitch)).source(0, 0, pitch).target(0, 0, pitch)
 }
 
 fn slice_mut<'a>(
     buffers: &'a mut [impl BorrowMut<Buffer<u32>>],
-    part: &Part,
+    span: &Span,
 ) -> Result<SliceMut<'a, u32>> {
-    buffers[part.0].borrow_mut().slice_mut(part.1.clone())
+    buffers[span.0].borrow_mut().slice_mut(span.1.clone())
 }
 
 fn slices<'a>(
     buffers: &'a mut [impl BorrowMut<Buffer<u32>>],
-    from: &Part,
-    to: &Part,
+    from: &Span,
+    to: &Span,
 ) -> Result<(Slice<'a, u32>, SliceMut<'a, u32>)> {
     let [source, target] = buffers.get_disjoint_mut([from.0, to.0]).expect("two buffers");
     Ok((source.borrow_mut().slice(from.1.clone())?, target.borrow_mut().slice_mut(to.1.clone())?))
+}
+
+/// The arguments of the kernel `add`.
+fn add<'a>(
+    amount: impl Arg<'a>,
+    (from, to): (Slice<'a, u32>, SliceMut<'a, u32>),
+    out: bool,
+) -> ArgList<'a> {
+    let mut args = ArgList::new();
+    args.push(to.len() as u32).push(amount).push(from);
+    _ = if out { args.push(Out(to)) } else { args.push(to) };
+    args
+}
+
+/// The arguments of the kernel `bump`.
+fn bump<'a>(
+    buffers: &'a mut [impl BorrowMut<Buffer<u32>>],
+    to: &Span,
+    untracked: bool,
+) -> Result<ArgList<'a>> {
+    let mut args = ArgList::new();
+    args.push(to.1.len() as u32);
+    match untracked {
+        true => args.push(buffers[to.0].borrow().untracked()).track(slice_mut(buffers, to)?),
+        false => args.push(slice_mut(buffers, to)?),
+    };
+    Ok(args)
 }
 
 impl Handles {
@@ -110,16 +137,23 @@ impl Handles {
                     let (source, target) = slices(buffers, from, to)?;
                     graph.copy_2d(source, target, rows(to, width, pitch))?;
                 }
-                Work::Add { ref from, ref to, amount } => match slices(buffers, from, to)? {
-                    (from, to) if *varies => kernels.add_in(&mut graph, given_amount, from, to)?,
-                    (from, to) => kernels.add_in(&mut graph, amount, from, to)?,
-                },
-                Work::Bump { ref to } if *varies => {
-                    let args = (to.1.len() as u32, slice_mut(buffers, to)?);
-                    // SAFETY: the types match, and the kernel stays within the slice over any grid.
-                    unsafe { graph.launch(&kernels.get("bump"), grid, args) }?;
+                Work::Within { ref to, places: [from, at], len } => {
+                    graph.copy_within(slice_mut(buffers, to)?, from..from + len, at)?;
                 }
-                Work::Bump { ref to } => kernels.bump_in(&mut graph, slice_mut(buffers, to)?)?,
+                Work::Add { ref from, ref to, amount, out } => {
+                    let pair = slices(buffers, from, to)?;
+                    let args =
+                        if *varies { add(given_amount, pair, out) } else { add(amount, pair, out) };
+                    // SAFETY: the types match, and the kernel writes all of `to`, which is as long as `from`.
+                    unsafe { graph.launch(&kernels.get("add"), Grid::linear(to.1.len()), args) }?;
+                }
+                Work::Bump { ref to, untracked } => {
+                    let grid = if *varies { grid } else { Grid::linear(to.1.len()) };
+                    // SAFETY: the types match, and the kernel stays within `to` over any grid.
+                    unsafe {
+                        graph.launch(&kernels.get("bump"), grid, bump(buffers, to, untracked)?)
+                    }?;
+                }
                 Work::Foreign { ref to, .. } => {
                     let closure = |raw: &Raw| foreign(raw.scalar::<u32>(0)? != 0);
                     // SAFETY: the closure queues nothing.
@@ -149,6 +183,18 @@ impl Handles {
             Work::Zeros { buffer } => {
                 self.buffers[buffer] = stream.zeros(self.buffers[buffer].len())?;
             }
+            Work::Carve { front, buffer, first } => {
+                let mid = front.map_or(PART_ALIGN, |front| self.buffers[front].len());
+                // SAFETY: all of it is written next.
+                let mut pool = unsafe { stream.uninit(mid + self.buffers[buffer].len()) }?;
+                let data = count_from(first, pool.len());
+                stream.write(&mut pool, &data)?;
+                let (before, after) = pool.split_at(mid)?;
+                self.buffers[buffer] = after;
+                if let Some(front) = front {
+                    self.buffers[front] = before;
+                }
+            }
             Work::Write { ref to, first, pinned: false } => {
                 stream.write(slice_mut(&mut self.buffers, to)?, &count_from(first, to.1.len()))?;
             }
@@ -170,11 +216,25 @@ impl Handles {
                 let (source, target) = slices(&mut self.buffers, from, to)?;
                 stream.copy_2d(source, target, rows(to, width, pitch))?;
             }
-            Work::Add { ref from, ref to, amount } => {
-                let (from, to) = slices(&mut self.buffers, from, to)?;
-                on.kernels.add(stream, amount, from, to)?;
+            Work::Within { ref to, places: [from, at], len } => {
+                let whole = slice_mut(&mut self.buffers, to)?;
+                if from < at {
+                    let (front, back) = whole.split_at_mut(at)?;
+                    stream.copy(&front.slice_mut(from..from + len)?, back.slice_mut(..len)?)?;
+                } else {
+                    stream.copy_within(whole, from..from + len, at)?;
+                }
             }
-            Work::Bump { ref to } => on.kernels.bump(stream, slice_mut(&mut self.buffers, to)?)?,
+            Work::Add { ref from, ref to, amount, out } => {
+                let args = add(amount, slices(&mut self.buffers, from, to)?, out);
+                // SAFETY: the types match, and the kernel writes all of `to`, which is as long as `from`.
+                unsafe { stream.launch(&on.kernels.get("add"), Grid::linear(to.1.len()), args) }?;
+            }
+            Work::Bump { ref to, untracked } => {
+                let args = bump(&mut self.buffers, to, untracked)?;
+                // SAFETY: the types match, and the kernel stays within `to`.
+                unsafe { stream.launch(&on.kernels.get("bump"), Grid::linear(to.1.len()), args) }?;
+            }
             Work::Foreign { ref to, fails } => {
                 let closure = move |_: &Raw| foreign(fails);
                 // SAFETY: the closure queues nothing.
@@ -210,11 +270,20 @@ impl Handles {
                 let (recipe, mut args) = (&recipes[replay.graph], ArgList::new());
                 args.push(replay.amount).push(u32::from(replay.fails)).push(grid);
                 let mut ours = Vec::from_iter(self.buffers.iter_mut().map(Some));
-                for (slot, Part(buffer, range)) in recipe.slots().zip(replay.slots.clone()) {
+                for (slot, Span(buffer, range)) in recipe.slots().zip(replay.slots.clone()) {
                     let buffer = ours[buffer].take().expect("each slot has another buffer");
-                    match recipe.writes(slot) {
-                        true => args.push(buffer.slice_mut(range)?),
-                        false => args.push(buffer.slice(range)?),
+                    match recipe.access(slot) {
+                        access if replay.untracked && range.len() == buffer.len() => {
+                            args.push(buffer.untracked());
+                            match access {
+                                None => &mut args,
+                                Some(Access::Read) => args.track(&*buffer),
+                                Some(Access::Update) => args.track(buffer),
+                                Some(Access::Overwrite) => args.track(Out(buffer)),
+                            }
+                        }
+                        None | Some(Access::Read) => args.push(buffer.slice(range)?),
+                        Some(_) => args.push(buffer.slice_mut(range)?),
                     };
                 }
                 let graph = self.graphs[replay.graph].as_ref().expect("it has been built");

@@ -31,6 +31,8 @@ pub struct Tally {
     pub calls: u64,
     /// The replays that were accepted.
     pub replays: u64,
+    /// The streams that were cancelled at a hold.
+    pub cancels: u64,
     /// The calls that gave an error.
     pub refused: u64,
     /// Of those, the ones that named a poisoned buffer.
@@ -48,6 +50,7 @@ impl std::ops::AddAssign for Tally {
         self.programs += more.programs;
         self.calls += more.calls;
         self.replays += more.replays;
+        self.cancels += more.cancels;
         self.refused += more.refused;
         self.poisoned += more.poisoned;
         self.healed += more.healed;

@@ -5,7 +5,7 @@
 
 use wakeline::Error;
 
-use super::program::{EVENTS, Layout, Part, VALUES, Work};
+use super::program::{EVENTS, FIRST_CANCEL, Layout, PART_ALIGN, Span, VALUES, Work};
 use super::recipe::{Recipe, Replay, Role};
 
 /// Why work may fail. Each is a bit of [`Fate::causes`].
@@ -15,14 +15,21 @@ pub enum Cause {
     Panic,
     Foreign,
     Timeline,
+    Cancel,
 }
 
 impl Cause {
-    const ALL: [Self; 4] = [Self::Driver, Self::Panic, Self::Foreign, Self::Timeline];
+    const ALL: [Self; 5] = [Self::Driver, Self::Panic, Self::Foreign, Self::Timeline, Self::Cancel];
 
     /// What an error that follows from it must show.
     pub fn text(self) -> &'static str {
-        ["a planted fault", "a planted panic", "a planted error", "the timeline was"][self as usize]
+        [
+            "a planted fault",
+            "a planted panic",
+            "a planted error",
+            "the timeline was",
+            "was cancelled",
+        ][self as usize]
     }
 }
 
@@ -106,7 +113,7 @@ pub fn count_from(first: u32, len: usize) -> Vec<u32> {
 }
 
 impl Work {
-    fn reads(&self) -> Option<&Part> {
+    fn reads(&self) -> Option<&Span> {
         use Work::*;
         let (Copy { from, .. } | Rows { from, .. } | Add { from, .. } | Download { from, .. }) =
             self
@@ -116,32 +123,36 @@ impl Work {
         Some(from).filter(|from| !from.1.is_empty())
     }
 
-    /// The part, and whether all that was in it is replaced.
-    fn writes(&self) -> Option<(&Part, bool)> {
+    /// The span, and whether all that was in it is replaced.
+    fn writes(&self) -> Option<(&Span, bool)> {
         use Work::*;
         let written = match self {
             Write { to, .. } | Fill { to, .. } | Copy { to, .. } => (to, true),
             Rows { to, width, pitch, .. } => (to, width == pitch || to.1.len() == *width),
-            Add { to, .. } | Bump { to } | Foreign { to, .. } => (to, false),
+            Add { to, out, .. } => (to, *out),
+            Bump { to, .. } | Within { to, .. } | Foreign { to, .. } => (to, false),
             _ => return None,
         };
         Some(written).filter(|(to, _)| !to.1.is_empty())
     }
 
-    /// The buffers of its parts, given the length of each. A replay's are its recipe's to tell.
+    /// The buffers of its spans, given the length of each. A replay's are its recipe's to tell.
     pub fn uses<F: Fn(usize) -> usize>(
         &self,
         len: F,
     ) -> impl Iterator<Item = (usize, Access)> + use<F> {
-        let write = self.writes().map(|(Part(buffer, range), replaces)| {
+        let write = self.writes().map(|(Span(buffer, range), replaces)| {
             let is_whole = replaces && range.len() == len(*buffer);
             (*buffer, if is_whole { Access::Overwrite } else { Access::Update })
         });
         self.reads().map(|from| (from.0, Access::Read)).into_iter().chain(write)
     }
 
-    /// Does to `target` what it does to the part that it writes. `source` is the part that it reads.
+    /// Does to `target` what it does to the span that it writes. `source` is the span that it reads.
     fn compute(&self, source: &[u32], target: &mut [u32]) {
+        if let Self::Within { places: [from, to], len, .. } = *self {
+            return target.copy_within(from..from + len, to);
+        }
         for (at, cell) in target.iter_mut().enumerate() {
             *cell = match *self {
                 Self::Write { first, .. } => first + at as u32,
@@ -157,7 +168,7 @@ impl Work {
 
     /// Whether the driver is given a command for it, if it is no replay.
     pub fn is_command(&self) -> bool {
-        matches!(self, Self::Upload { .. } | Self::Zeros { .. })
+        matches!(self, Self::Upload { .. } | Self::Zeros { .. } | Self::Carve { .. })
             || self.reads().is_some()
             || self.writes().is_some()
     }
@@ -175,13 +186,21 @@ impl<'a> Oracle<'a> {
         }
     }
 
-    pub fn data(&self, part: &Part) -> &[u32] {
-        &self.buffers[self.current[part.0]].data[part.1.clone()]
+    pub fn data(&self, span: &Span) -> &[u32] {
+        &self.buffers[self.current[span.0]].data[span.1.clone()]
     }
 
     pub fn renew(&mut self, buffer: usize) {
         self.current[buffer] = self.buffers.len();
         self.buffers.push(Buffer::zeros(self.layout.buffers[buffer].1));
+    }
+
+    /// Renews a buffer by work with this fate, which counts up from `first` or else leaves zeros.
+    fn make(&mut self, buffer: usize, first: Option<u32>, fate: Fate) {
+        self.renew(buffer);
+        let Buffer { data, write, .. } = &mut self.buffers[self.current[buffer]];
+        *write = fate;
+        first.inspect(|first| *data = count_from(*first, data.len()));
     }
 
     pub fn build(&mut self, graph: usize) {
@@ -192,14 +211,14 @@ impl<'a> Oracle<'a> {
         self.graphs[graph] = self.layout.graphs[graph].buffers.iter().map(named).collect();
     }
 
-    /// For each buffer of the replay's recipe, the part of `buffers` that it is. Scratch is none.
-    fn parts(&self, replay: &Replay) -> Vec<Option<Part>> {
-        let whole = |buffer: usize| Part(buffer, 0..self.buffers[buffer].data.len());
-        let mut parts = Vec::from_iter(self.graphs[replay.graph].iter().map(|it| it.map(whole)));
+    /// For each buffer of the replay's recipe, the span of `buffers` that it is. Scratch is none.
+    fn spans(&self, replay: &Replay) -> Vec<Option<Span>> {
+        let whole = |buffer: usize| Span(buffer, 0..self.buffers[buffer].data.len());
+        let mut spans = Vec::from_iter(self.graphs[replay.graph].iter().map(|it| it.map(whole)));
         for (slot, given) in self.layout.graphs[replay.graph].slots().zip(&replay.slots) {
-            parts[slot] = Some(Part(self.current[given.0], given.1.clone()));
+            spans[slot] = Some(Span(self.current[given.0], given.1.clone()));
         }
-        parts
+        spans
     }
 
     /// What `work` does to each of `buffers` that it uses.
@@ -208,14 +227,14 @@ impl<'a> Oracle<'a> {
             let uses = work.uses(|buffer| self.layout.buffers[buffer].1);
             return uses.map(|(buffer, access)| (self.current[buffer], access)).collect();
         };
-        let used = |(at, part): (usize, Option<Part>)| {
-            let (Part(buffer, range), access) =
-                part.zip(self.layout.graphs[replay.graph].access(at))?;
+        let used = |(at, span): (usize, Option<Span>)| {
+            let (Span(buffer, range), access) =
+                span.zip(self.layout.graphs[replay.graph].access(at))?;
             let is_partial =
                 access == Access::Overwrite && range.len() < self.buffers[buffer].data.len();
             Some((buffer, if is_partial { Access::Update } else { access }))
         };
-        self.parts(replay).into_iter().enumerate().filter_map(used).collect()
+        self.spans(replay).into_iter().enumerate().filter_map(used).collect()
     }
 
     /// Whether `work` writes a buffer that it also uses in another way, and so must be refused.
@@ -227,14 +246,23 @@ impl<'a> Oracle<'a> {
 
     /// Whether a driver's refusal of `work` on `stream` has to fail the stream, and not the call.
     pub fn is_final(&self, stream: usize, work: &Work) -> bool {
-        let uses = self.uses(work);
-        let names_one = |(recipe, named): (&Recipe, &Vec<Option<usize>>)| {
-            let is_named = |at: &usize| uses.iter().any(|(buffer, _)| named[*at] == Some(*buffer));
-            recipe.device == self.layout.streams[stream]
-                && (0..named.len()).filter(is_named).any(|at| recipe.access(at).is_some())
+        let is_named = |(buffer, _): &(usize, _)| {
+            self.naming(*buffer).any(|recipe| recipe.device == self.layout.streams[stream])
         };
-        matches!(work, Work::Replay(_))
-            || self.layout.graphs.iter().zip(&self.graphs).any(names_one)
+        matches!(work, Work::Replay(_)) || self.uses(work).iter().any(is_named)
+    }
+
+    /// Whether a graph names the buffer that the program has at this place.
+    pub fn is_named(&self, buffer: usize) -> bool {
+        self.naming(self.current[buffer]).next().is_some()
+    }
+
+    /// The recipes of the graphs that name one of `buffers`.
+    fn naming(&self, buffer: usize) -> impl Iterator<Item = &Recipe> {
+        let names = move |(recipe, named): &(&Recipe, &Vec<Option<usize>>)| {
+            (0..named.len()).any(|at| named[at] == Some(buffer) && recipe.access(at).is_some())
+        };
+        self.layout.graphs.iter().zip(&self.graphs).filter(names).map(|(recipe, _)| recipe)
     }
 
     /// How many commands the driver is given for `work`.
@@ -264,17 +292,18 @@ impl<'a> Oracle<'a> {
             Work::WaitFor { event } => fate.follow(self.events[event]),
             Work::Hold(hold) => {
                 fate.follow(Fate { causes: 0, may_need: 1 << hold, needs: 1 << hold });
-                if hold % VALUES >= self.layout.timelines[hold / VALUES] {
+                if hold >= FIRST_CANCEL {
+                    fate.doom(Cause::Cancel);
+                } else if hold % VALUES >= self.layout.timelines[hold / VALUES] {
                     fate.doom(Cause::Timeline);
                 }
             }
-            Work::Upload { buffer, .. } | Work::Zeros { buffer } => {
-                self.renew(buffer);
-                let Buffer { data, write, .. } = &mut self.buffers[self.current[buffer]];
-                *write = fate;
-                if let Work::Upload { first, .. } = work {
-                    *data = count_from(*first, data.len());
-                }
+            Work::Zeros { buffer } => self.make(buffer, None, fate),
+            Work::Upload { buffer, first } => self.make(buffer, Some(first), fate),
+            Work::Carve { front, buffer, first } => {
+                let before = front.map_or(PART_ALIGN, |front| self.layout.buffers[front].1);
+                front.into_iter().for_each(|front| self.make(front, Some(first), fate));
+                self.make(buffer, Some(first + before as u32), fate);
             }
             Work::Replay(ref replay) => self.replay(replay, &mut fate),
             _ => {}
@@ -286,7 +315,7 @@ impl<'a> Oracle<'a> {
         self.streams[stream] = fate;
         // Between devices, the read need not be on the stream.
         let is_elsewhere =
-            |from: &Part| self.layout.buffers[from.0].0 != self.layout.streams[stream];
+            |from: &Span| self.layout.buffers[from.0].0 != self.layout.streams[stream];
         let needs = if work.reads().is_some_and(is_elsewhere) { 0 } else { fate.needs };
         let mut has_healed = false;
         for (buffer, access) in self.uses(work) {
@@ -303,12 +332,12 @@ impl<'a> Oracle<'a> {
 
     /// Runs the nodes on copies of the replay's buffers, and puts the copies back.
     fn replay(&mut self, replay: &Replay, fate: &mut Fate) {
-        let (recipe, parts) = (&self.layout.graphs[replay.graph], self.parts(replay));
-        let copy = |(part, (_, len)): (&Option<Part>, &(_, usize))| match part {
-            Some(Part(buffer, range)) => self.buffers[*buffer].data[range.clone()].to_vec(),
+        let (recipe, spans) = (&self.layout.graphs[replay.graph], self.spans(replay));
+        let copy = |(span, (_, len)): (&Option<Span>, &(_, usize))| match span {
+            Some(Span(buffer, range)) => self.buffers[*buffer].data[range.clone()].to_vec(),
             None => vec![0; *len],
         };
-        let mut copies = Vec::from_iter(parts.iter().zip(&recipe.buffers).map(copy));
+        let mut copies = Vec::from_iter(spans.iter().zip(&recipe.buffers).map(copy));
         for work in recipe.works(replay) {
             if let Work::Foreign { fails: true, .. } = work {
                 fate.doom(Cause::Foreign);
@@ -318,8 +347,8 @@ impl<'a> Oracle<'a> {
                 work.reads().map_or(Vec::new(), |from| copies[from.0][from.1.clone()].to_vec());
             work.compute(&source, &mut copies[to.0][to.1.clone()]);
         }
-        for (at, (part, copy)) in parts.into_iter().zip(copies).enumerate() {
-            if let Some(Part(buffer, range)) = part.filter(|_| recipe.writes(at)) {
+        for (at, (span, copy)) in spans.into_iter().zip(copies).enumerate() {
+            if let Some(Span(buffer, range)) = span.filter(|_| recipe.writes(at)) {
                 self.buffers[buffer].data[range].copy_from_slice(&copy);
             }
         }

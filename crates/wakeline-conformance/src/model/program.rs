@@ -12,6 +12,8 @@ use crate::rig::Fault;
 /// Hold `n` is value `n % VALUES + 1` of timeline `n / VALUES`. A set of holds fits a `u64`.
 pub const VALUES: usize = 2;
 pub const TIMELINES: usize = 32;
+/// The holds from this one on are never signalled. Each holds one stream, which is cancelled to release it.
+pub const FIRST_CANCEL: usize = 56;
 /// How many events a program keeps for streams to wait for.
 pub const EVENTS: usize = 4;
 /// How many graphs a program has on each device, if it has any.
@@ -19,9 +21,12 @@ const GRAPHS: usize = 2;
 /// A kernel's slice starts at a multiple of this many elements.
 const ALIGN: usize = wakeline::SLICE_ALIGN / size_of::<u32>();
 
+/// A part starts at a multiple of this many elements, which suits every driver of the suite.
+pub const PART_ALIGN: usize = 128;
+
 /// Some elements of a buffer.
 #[derive(Clone, Debug)]
-pub struct Part(pub usize, pub Range<usize>);
+pub struct Span(pub usize, pub Range<usize>);
 
 /// A call that queues one operation. Data counts up from `first`.
 #[derive(Clone, Debug)]
@@ -35,42 +40,59 @@ pub enum Work {
     Zeros {
         buffer: usize,
     },
+    /// Writes a new pool that was uninitialised, and cuts it in two. The back part replaces `buffer`, and
+    /// the front one replaces `front`, or is dropped.
+    Carve {
+        front: Option<usize>,
+        buffer: usize,
+        first: u32,
+    },
     Write {
-        to: Part,
+        to: Span,
         first: u32,
         pinned: bool,
     },
     Fill {
-        to: Part,
+        to: Span,
         value: u32,
     },
     /// `from` may be on another device.
     Copy {
-        from: Part,
-        to: Part,
+        from: Span,
+        to: Span,
     },
     /// Copies the first `width` of every `pitch` elements.
     Rows {
-        from: Part,
-        to: Part,
+        from: Span,
+        to: Span,
         width: usize,
         pitch: usize,
     },
     Add {
-        from: Part,
-        to: Part,
+        from: Span,
+        to: Span,
         amount: u32,
+        /// Whether `to` is passed as an `Out`.
+        out: bool,
+    },
+    /// Copies `len` elements between two places in `to`, counted from its start.
+    Within {
+        to: Span,
+        places: [usize; 2],
+        len: usize,
     },
     Bump {
-        to: Part,
+        to: Span,
+        /// Whether the kernel is given the buffer untracked, and tracks `to`, which then starts at 0.
+        untracked: bool,
     },
     /// Another library's work, which claims to write `to` and does nothing.
     Foreign {
-        to: Part,
+        to: Span,
         fails: bool,
     },
     Download {
-        from: Part,
+        from: Span,
         pinned: bool,
     },
     Call {
@@ -102,6 +124,23 @@ pub enum Step {
     /// Replaces the buffer with one from `Device::alloc`, and drops the old in a `Device::run`.
     Alloc {
         buffer: usize,
+        /// Whether the program gets an import of the new buffer's memory.
+        imported: bool,
+    },
+    /// Replaces the buffer with a part that is all of it, by way of another type.
+    Recut {
+        buffer: usize,
+    },
+    Trim {
+        device: usize,
+    },
+    RunAhead {
+        stream: usize,
+        ops: usize,
+    },
+    /// Cancels the stream wherever it has got to, which is havoc: the oracle cannot know what is skipped.
+    Interrupt {
+        stream: usize,
     },
     /// Replaces the stream with a new one, and drops the old.
     Renew {
@@ -111,7 +150,7 @@ pub enum Step {
     Build {
         graph: usize,
     },
-    /// Signals or fails a hold's timeline.
+    /// Signals or fails a hold's timeline, or cancels its stream.
     Release(usize),
     /// Holds the stream inside the driver, until the program next blocks.
     Latch {
@@ -124,7 +163,7 @@ pub enum Step {
     Wait {
         event: usize,
     },
-    Cancel(usize),
+    Drop(usize),
     /// Polls the future, and then leaves it alone for the rest of the program.
     Forget(usize),
     Havoc {
@@ -156,8 +195,8 @@ pub struct Layout {
 }
 
 impl Layout {
-    fn whole(&self, buffer: usize) -> Part {
-        Part(buffer, 0..self.buffers[buffer].1)
+    fn whole(&self, buffer: usize) -> Span {
+        Span(buffer, 0..self.buffers[buffer].1)
     }
 }
 
@@ -169,7 +208,7 @@ pub struct Program {
 impl Program {
     pub fn random(mut rng: Rng, devices: usize) -> Self {
         let faults = [0, 10, 25, 80][rng.usize(..4)];
-        let lens = [(); 2].map(|()| [1, 7, 64, 130, 256, 700][rng.usize(..6)]);
+        let lens = [(); 2].map(|()| [1, 7, 64, 128, 130, 256, 700][rng.usize(..7)]);
         let (streams, buffers) = (rng.usize(2..=4) * devices, rng.usize(2..=5) * devices);
         let mut layout = Layout {
             streams: (0..streams).map(|at| at % devices).collect(),
@@ -208,12 +247,14 @@ struct Dice<'a> {
     script: VecDeque<Step>,
     /// The newest hold.
     hold: usize,
+    /// How many of the holds that end in a cancel have been used.
+    cancels: usize,
 }
 
 impl<'a> Dice<'a> {
     fn plain(rng: Rng, layout: &'a Layout, devices: usize) -> Self {
-        let (faults, patient, churn, replays, script, hold) = Default::default();
-        Self { rng, layout, devices, faults, patient, churn, replays, script, hold }
+        let (faults, patient, churn, replays, script, hold, cancels) = Default::default();
+        Self { rng, layout, devices, faults, patient, churn, replays, script, hold, cancels }
     }
 
     fn step(&mut self) -> Step {
@@ -240,14 +281,19 @@ impl<'a> Dice<'a> {
             let fault = self.is_faulty(2).then_some(fault);
             return Step::Queue { stream, work: Work::Replay(self.replay(graph)), fault };
         }
-        match self.rng.u32(..100) {
+        match self.rng.u32(..110) {
+            100..103 => Step::Recut { buffer: self.buffer(device) },
+            103 => Step::Trim { device },
+            104..106 => Step::RunAhead { stream, ops: [0, 1, 2, 3, 8, usize::MAX][any % 6] },
+            106..108 => Step::Interrupt { stream },
+            108..110 => self.cancel(stream),
             0..66 => {
                 let fault = self.is_faulty(1).then_some(fault);
                 Step::Queue { stream, work: self.work(device), fault }
             }
             66..73 => Step::Record { stream, event, timed: any < 25 },
             73 => Step::Synchronize { device },
-            74 => Step::Alloc { buffer: self.buffer(device) },
+            74 => Step::Alloc { buffer: self.buffer(device), imported: any < 50 },
             75..81 => Step::Renew { stream },
             81..84 => Step::Release(self.recent_hold()),
             84..86 => Step::Latch { stream },
@@ -255,7 +301,7 @@ impl<'a> Dice<'a> {
             91..96 if self.patient => Step::Queue { stream, work: self.hold(), fault: None },
             91..95 => Step::Await(any),
             95 => Step::Wait { event },
-            96..98 => Step::Cancel(any),
+            96..98 => Step::Drop(any),
             98 => Step::Forget(any),
             _ => {
                 use Havoc::*;
@@ -263,6 +309,26 @@ impl<'a> Dice<'a> {
                 Step::Havoc { device, kind: kinds[any % kinds.len()] }
             }
         }
+    }
+
+    /// Queues work behind a hold that ends in a cancel: now and then soon, and else once something needs it.
+    fn cancel(&mut self, stream: usize) -> Step {
+        let hold = FIRST_CANCEL + self.cancels;
+        if hold == TIMELINES * VALUES {
+            return Step::Renew { stream };
+        }
+        self.cancels += 1;
+        let device = self.layout.streams[stream];
+        for _ in 0..self.rng.usize(..5) {
+            let work = match self.replays > 0 && self.rng.bool() {
+                true => Work::Replay(self.replay(device)),
+                false => self.work(device),
+            };
+            self.script.push_back(Step::Queue { stream, work, fault: None });
+        }
+        self.script.push_back(Step::Renew { stream });
+        self.script.extend((!self.patient && self.rng.bool()).then_some(Step::Release(hold)));
+        Step::Queue { stream, work: Work::Hold(hold), fault: None }
     }
 
     /// Another stream of the same device.
@@ -298,7 +364,7 @@ impl<'a> Dice<'a> {
             Step::Latch { stream },
             queue(stream, Work::Replay(replay.clone())),
         ]);
-        let buffers = replay.slots.iter().map(|part| part.0);
+        let buffers = replay.slots.iter().map(|span| span.0);
         for buffer in buffers.clone().chain(buffers.clone()) {
             let first = self.rng.u32(..1 << 24);
             self.script.push_back(queue(other, Work::Upload { buffer, first }));
@@ -331,11 +397,30 @@ impl<'a> Dice<'a> {
     fn work(&mut self, device: usize) -> Work {
         let (buffer, value) = (self.buffer(device), self.rng.u32(..1 << 24));
         let pinned = self.rng.u32(..8) == 0;
-        match self.rng.u32(..100) {
+        match self.rng.u32(..108) {
+            100..104 => {
+                let fits = |front: &usize| {
+                    *front != buffer && self.layout.buffers[*front].1.is_multiple_of(PART_ALIGN)
+                };
+                let front = self.rng.usize(..self.layout.buffers.len() / self.devices);
+                let front = Some(front * self.devices + device).filter(fits);
+                Work::Carve { front, buffer, first: value }
+            }
+            104..108 => {
+                let to = self.span(buffer, 1);
+                let len = self.rng.usize(..=to.1.len() / 2);
+                let mut places = [0, self.rng.usize(len..=to.1.len() - len)];
+                self.rng.shuffle(&mut places);
+                Work::Within {
+                    to: if len > 0 { to } else { Span(buffer, 0..0) },
+                    places: places.map(|at| at * len.min(1)),
+                    len,
+                }
+            }
             0..5 => Work::Upload { buffer, first: value },
             5..7 => Work::Zeros { buffer },
-            7..16 => Work::Write { to: self.part(buffer, 1), first: value, pinned },
-            16..24 => Work::Fill { to: self.part(buffer, 1), value },
+            7..16 => Work::Write { to: self.span(buffer, 1), first: value, pinned },
+            16..24 => Work::Fill { to: self.span(buffer, 1), value },
             24..36 => {
                 let source = if value % 3 == 0 { self.rng.usize(..self.devices) } else { device };
                 let (from, to) = self.pair(source, buffer, 1);
@@ -352,11 +437,14 @@ impl<'a> Dice<'a> {
             }
             39..48 => {
                 let (from, to) = self.pair(device, buffer, ALIGN);
-                Work::Add { from, to, amount: value % 1000 }
+                Work::Add { from, to, amount: value % 1000, out: self.rng.bool() }
             }
-            48..56 => Work::Bump { to: self.part(buffer, ALIGN) },
+            48..56 => {
+                let to = self.span(buffer, ALIGN);
+                Work::Bump { untracked: to.1.start == 0 && self.rng.bool(), to }
+            }
             56..58 => Work::Foreign { to: self.layout.whole(buffer), fails: self.is_faulty(5) },
-            58..78 => Work::Download { from: self.part(buffer, 1), pinned },
+            58..78 => Work::Download { from: self.span(buffer, 1), pinned },
             78..85 => Work::Call { panics: self.is_faulty(3) },
             85..94 => self.hold(),
             _ => Work::WaitFor { event: self.rng.usize(..EVENTS) },
@@ -384,7 +472,9 @@ impl<'a> Dice<'a> {
         while recipe.nodes.len() < count {
             let work = dice.work(0);
             let varies = match work {
-                Work::Fill { .. } | Work::Copy { .. } | Work::Rows { .. } => false,
+                Work::Fill { .. } | Work::Copy { .. } | Work::Rows { .. } | Work::Within { .. } => {
+                    false
+                }
                 Work::Add { .. } | Work::Bump { .. } => work.is_command() && self.rng.u32(..3) > 0,
                 Work::Foreign { .. } => true,
                 _ => continue,
@@ -396,7 +486,7 @@ impl<'a> Dice<'a> {
                     && recipe.access(buffer).is_none()
                 {
                     let fill =
-                        Work::Fill { to: Part(buffer, 0..len), value: self.rng.u32(..1 << 24) };
+                        Work::Fill { to: Span(buffer, 0..len), value: self.rng.u32(..1 << 24) };
                     recipe.nodes.push((fill, false));
                 }
             }
@@ -406,7 +496,7 @@ impl<'a> Dice<'a> {
     }
 
     fn replay(&mut self, graph: usize) -> Replay {
-        let (Layout { buffers, graphs, .. }, mut slots) = (self.layout, Vec::<Part>::new());
+        let (Layout { buffers, graphs, .. }, mut slots) = (self.layout, Vec::<Span>::new());
         let recipe = &graphs[graph];
         // Now and then a slot may get a buffer that the graph names, which may be refused.
         let is_rash = self.rng.u32(..8) == 0;
@@ -426,6 +516,7 @@ impl<'a> Dice<'a> {
             fails: self.is_faulty(3),
             threads: THREADS * [0, 1, 2, 3, 11][self.rng.usize(..5)],
             slots,
+            untracked: !is_rash && self.rng.u32(..4) == 0,
             victim: self.rng.u64(..1000),
         }
     }
@@ -435,7 +526,7 @@ impl<'a> Dice<'a> {
     }
 
     fn hold(&mut self) -> Work {
-        self.hold = (self.hold + self.rng.usize(..4)).min(TIMELINES * VALUES - 1);
+        self.hold = (self.hold + self.rng.usize(..4)).min(FIRST_CANCEL - 1);
         Work::Hold(self.recent_hold())
     }
 
@@ -448,22 +539,22 @@ impl<'a> Dice<'a> {
     }
 
     /// Often all of the buffer, and now and then none of it.
-    fn part(&mut self, buffer: usize, align: usize) -> Part {
+    fn span(&mut self, buffer: usize, align: usize) -> Span {
         let most = self.layout.buffers[buffer].1;
         let len = if self.rng.u32(..5) < 3 { most } else { self.rng.usize(..=most) };
         self.place(buffer, len, align)
     }
 
-    fn place(&mut self, buffer: usize, len: usize, align: usize) -> Part {
+    fn place(&mut self, buffer: usize, len: usize, align: usize) -> Span {
         let start = self.rng.usize(..=self.layout.buffers[buffer].1 - len) / align * align;
-        Part(buffer, start..start + len)
+        Span(buffer, start..start + len)
     }
 
-    /// A part of another buffer, which is on `device`, and one as long of `to`.
-    fn pair(&mut self, device: usize, to: usize, align: usize) -> (Part, Part) {
+    /// A span of another buffer, which is on `device`, and one as long of `to`.
+    fn pair(&mut self, device: usize, to: usize, align: usize) -> (Span, Span) {
         let from = std::iter::repeat_with(|| self.buffer(device)).find(|from| *from != to);
         let from = from.expect("each device has two buffers");
-        let len = self.part(to, align).1.len().min(self.layout.buffers[from].1);
+        let len = self.span(to, align).1.len().min(self.layout.buffers[from].1);
         (self.place(from, len, align), self.place(to, len, align))
     }
 }

@@ -1,7 +1,7 @@
 //! The graphs of a random program, and what a replay of one is given.
 
 use super::oracle::Access;
-use super::program::{Part, Work};
+use super::program::{Span, Work};
 
 /// The threads of a grid that varies are a multiple of this, which is the block of the WGSL kernels.
 pub const THREADS: usize = 64;
@@ -20,7 +20,7 @@ pub enum Role {
 #[derive(Debug)]
 pub struct Recipe {
     pub device: usize,
-    /// Each with its length. The parts in `nodes` are parts of these, and not of the program's buffers.
+    /// Each with its length. The spans in `nodes` are spans of these, and not of the program's buffers.
     pub buffers: Vec<(Role, usize)>,
     /// Each with whether it takes its amount, its grid or its failure from the replay. No node reads
     /// scratch that has not been written.
@@ -36,8 +36,10 @@ pub struct Replay {
     pub fails: bool,
     /// For a `Bump` that varies, which then reaches no more elements than this. 0 leaves it out.
     pub threads: usize,
-    /// Parts of different buffers of the program.
-    pub slots: Vec<Part>,
+    /// Spans of different buffers of the program.
+    pub slots: Vec<Span>,
+    /// Whether each slot that gets a whole buffer gets it untracked, with the replay tracking it instead.
+    pub untracked: bool,
     /// Which of its commands a fault hits, counted round.
     pub victim: u64,
 }
@@ -68,7 +70,7 @@ impl Recipe {
             match &mut work {
                 Work::Add { amount, .. } if varies => *amount = replay.amount,
                 Work::Foreign { fails, .. } if varies => *fails = replay.fails,
-                Work::Bump { to: Part(_, range) } if varies => {
+                Work::Bump { to: Span(_, range), .. } if varies => {
                     range.end = range.end.min(range.start + replay.threads);
                 }
                 _ => {}

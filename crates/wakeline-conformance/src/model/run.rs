@@ -1,18 +1,19 @@
 //! Runs a program on the runtime and on the oracle, and panics where they differ.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::task::Poll;
 use std::thread;
 use std::time::Duration;
 
-use wakeline::{Error, ErrorKind, Result, Timeline};
+use wakeline::{Buffer, Error, ErrorKind, Event, Result, Stream, Timeline};
 
 use super::Tally;
 use super::calls::{Answer, Handles, Lane, Log, answer};
 use super::oracle::{Cause, Fate, Oracle};
 use super::pending::Pending;
-use super::program::{EVENTS, Layout, Part, Step, TIMELINES, VALUES, Work};
+use super::program::{EVENTS, FIRST_CANCEL, Layout, Span, Step, TIMELINES, VALUES, Work};
 use super::recipe::Replay;
 use super::world::World;
 use crate::context::Stop;
@@ -46,6 +47,8 @@ pub struct Run<'a> {
     futures: Vec<(Answer, Expected)>,
     forgotten: Vec<Answer>,
     latches: Vec<Latch>,
+    /// For each hold that ends in a cancel: its stream, and the event and the fate of the work before it.
+    cancels: BTreeMap<usize, (Stream, Event, Fate)>,
     /// Of every stream that the program has had.
     logs: Vec<Arc<Log>>,
     /// The work of the streams that have been dropped.
@@ -88,6 +91,7 @@ impl<'a> Run<'a> {
             futures: Vec::new(),
             forgotten: Vec::new(),
             latches: Vec::new(),
+            cancels: BTreeMap::new(),
             dropped: Fate::default(),
             released: 0,
             tally,
@@ -100,6 +104,15 @@ impl<'a> Run<'a> {
         let place = |any: usize| any.checked_rem(pending);
         match *step {
             Step::Queue { work: Work::Replay(Replay { graph, .. }), .. } if !self.has(graph) => {}
+            Step::Queue { stream, work: Work::Hold(hold @ FIRST_CANCEL..), .. } => {
+                let (held, before) =
+                    (self.handles.lanes[stream].stream.clone(), self.oracle.streams[stream]);
+                let (recorded, count) = (held.record(), held.total_ops());
+                self.queue(stream, &Work::Hold(hold), None);
+                if held.total_ops() > count {
+                    self.cancels.insert(hold, (held, recorded, before));
+                }
+            }
             Step::Queue { stream, ref work, fault } => self.queue(stream, work, fault),
             Step::Record { stream, event, timed } => {
                 let lane = &mut self.handles.lanes[stream];
@@ -121,16 +134,37 @@ impl<'a> Run<'a> {
                 let (step, may_fail) = (self.step, true);
                 self.futures.push((all, Expected { step, fate, may_fail, ..Expected::default() }));
             }
-            Step::Alloc { buffer } => {
+            Step::Alloc { buffer, imported } => {
                 let (device, len) = self.layout.buffers[buffer];
                 let device = &self.world.devices[device].device;
+                // An import releases its sub-buffers, after which PoCL 7.1 may crash if the memory is reused.
+                let imported =
+                    imported && (self.world.settings.no_pool || device.info().backend != "opencl");
                 self.open_latches();
-                let allocated = Pending::new(device.alloc(len)).wait();
+                let allocated =
+                    Pending::new(device.alloc(len)).wait().and_then(|new| match imported {
+                        // SAFETY: the buffer keeps its memory valid, and has no more work.
+                        true => unsafe { device.import(new.raw()?, len, new) },
+                        false => Ok(new),
+                    });
                 if let Some(new) = self.unless_havoc(allocated) {
                     let old = std::mem::replace(&mut self.handles.buffers[buffer], new);
                     drop(device.run(|| drop(old)));
                     self.oracle.renew(buffer);
                 }
+            }
+            Step::Recut { buffer } => {
+                let (old, is_named) =
+                    (self.handles.buffers.remove(buffer), self.oracle.is_named(buffer));
+                let new = recut(old, is_named);
+                self.handles.buffers.insert(buffer, new);
+            }
+            Step::Trim { device } => drop(self.world.devices[device].device.trim()),
+            Step::RunAhead { stream, ops } => self.handles.lanes[stream].stream.run_ahead(ops),
+            Step::Interrupt { .. } if !self.world.settings.havoc => {}
+            Step::Interrupt { stream } => {
+                self.handles.lanes[stream].stream.cancel();
+                self.take(&Step::Renew { stream });
             }
             Step::Renew { stream } => {
                 let Some(new) = self.unless_havoc(lane(self.world, self.layout.streams[stream]))
@@ -154,7 +188,7 @@ impl<'a> Run<'a> {
                 let expected = Expected { step: self.step, fate, ..Expected::default() };
                 self.judge(result.map(|()| Vec::new()), &expected);
             }
-            Step::Cancel(any) => drop(place(any).map(|at| self.futures.remove(at))),
+            Step::Drop(any) => drop(place(any).map(|at| self.futures.remove(at))),
             Step::Forget(any) => {
                 if let Some(at) = place(any).filter(|at| !self.poll(*at)) {
                     self.forgotten.push(self.futures.remove(at).0);
@@ -169,7 +203,7 @@ impl<'a> Run<'a> {
         for (buffer, &(device, len)) in self.layout.buffers.iter().enumerate() {
             // The first streams are one on each device.
             self.take(&Step::Renew { stream: device });
-            self.queue(device, &Work::Download { from: Part(buffer, 0..len), pinned: false }, None);
+            self.queue(device, &Work::Download { from: Span(buffer, 0..len), pinned: false }, None);
         }
         self.handles.lanes.clear();
         self.handles.buffers.clear();
@@ -319,7 +353,8 @@ impl<'a> Run<'a> {
     }
 
     fn is_havoc(&self, error: &Error) -> bool {
-        self.world.settings.havoc && error.to_string().contains(Cause::Driver.text())
+        let shows = |cause: Cause| error.to_string().contains(cause.text());
+        self.world.settings.havoc && (shows(Cause::Driver) || shows(Cause::Cancel))
     }
 
     fn unless_havoc<T>(&self, result: Result<T>) -> Option<T> {
@@ -357,7 +392,20 @@ impl<'a> Run<'a> {
         self.open_latches();
     }
 
+    /// Cancels the stream of `hold` once the work before the hold is over, so that just the rest is skipped.
+    fn cancel(&mut self, hold: usize) {
+        self.released |= 1 << hold;
+        let Some((stream, before, fate)) = self.cancels.remove(&hold) else { return };
+        self.make_way(fate.may_need);
+        assert!(!matches!(before.wait_timeout(PATIENCE), Ok(false)), "the event has not resolved");
+        stream.cancel();
+        self.tally.cancels += 1;
+    }
+
     fn release(&mut self, hold: usize) {
+        if hold >= FIRST_CANCEL {
+            return self.cancel(hold);
+        }
         let (index, value) = (hold / VALUES, hold % VALUES + 1);
         let (timeline, last) = (&mut self.handles.timelines[index].0, self.layout.timelines[index]);
         self.released |= ((1 << value) - 1) << (index * VALUES);
@@ -366,6 +414,18 @@ impl<'a> Run<'a> {
         if let Some(timeline) = timeline.take_if(|_| value > last).filter(|_| index % 2 == 0) {
             timeline.fail("as planned");
         }
+    }
+}
+
+/// The only part of `buffer`, or the buffer itself if a graph names it, which must be the reason.
+fn recut(buffer: Buffer<u32>, is_named: bool) -> Buffer<u32> {
+    let bytes = buffer.cast::<u8>();
+    assert_eq!(bytes.is_err(), is_named, "{bytes:?}");
+    match bytes {
+        Ok(bytes) => {
+            bytes.into_chunks(usize::MAX).expect("one chunk").remove(0).cast().expect("words")
+        }
+        Err(refusal) => refusal.into_buffer().split_at(0).expect_err("it is named").into_buffer(),
     }
 }
 

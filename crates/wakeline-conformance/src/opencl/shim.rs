@@ -58,6 +58,8 @@ struct State {
     parents: BTreeMap<usize, usize>,
     /// The buffers of which a sub-buffer has been released.
     bereaved: BTreeSet<usize>,
+    /// How many writes, copies and fills have named a buffer that has sub-buffers.
+    uses_of_parents: usize,
     /// The status of events that the real driver sees as complete.
     failed: BTreeMap<usize, i32>,
     /// The queues that have had a fill since their last flush.
@@ -79,6 +81,11 @@ pub fn sub_buffers() -> usize {
     state().parents.len()
 }
 
+/// How many writes, copies and fills have named a buffer that had sub-buffers.
+pub fn uses_of_parents() -> usize {
+    state().uses_of_parents
+}
+
 /// Makes `event` end in `status`. It is kept for good, so that no other event gets its address.
 fn fail(event: Handle, status: i32) {
     // SAFETY: the caller holds a reference.
@@ -92,6 +99,7 @@ fn fail(event: Handle, status: i32) {
 /// `event` is not null, and is set by a call that succeeds.
 unsafe fn with_memory(buffer: Handle, event: *mut Handle, enqueue: impl FnOnce() -> i32) -> i32 {
     let mut all = state();
+    all.uses_of_parents += usize::from(all.parents.values().any(|it| *it == buffer.addr()));
     let used: usize = all.buffers.values().filter_map(|(size, has)| has.then_some(size)).sum();
     let fits = all.buffers.get_mut(&buffer.addr()).is_none_or(|(size, has)| {
         *has |= used + *size <= CARD || IS_BOUNDLESS.load(SeqCst);
@@ -236,6 +244,26 @@ entries! {
         with_memory(from, event, || with_memory(to, event, || {
             real::clEnqueueCopyBuffer(queue, from, to, from_at, to_at, size, waits, list, event)
         }))
+    }
+
+    fn clEnqueueCopyBufferRect(
+        queue: Handle, from: Handle, to: Handle, from_at: *const usize, to_at: *const usize,
+        size: *const usize, from_row: usize, from_slice: usize, to_row: usize, to_slice: usize,
+        waits: u32, list: *const Handle, event: *mut Handle
+    ) -> i32 {
+        assert!(from != to || from_row == to_row, "two rectangles of one buffer differ in pitch");
+        // The real driver may be PoCL 3.1, which crashes on a sub-buffer here.
+        let outermost = |buffer: Handle, at: *const usize, row: usize| {
+            let parent = state().parents.get(&buffer.addr()).map_or(buffer, |it| buffer.with_addr(*it));
+            let start = cl3::memory::get_mem_object_info(buffer, cl3::memory::CL_MEM_OFFSET);
+            let offset = usize::from(start.expect("an offset")) + *at + *at.add(1) * row;
+            (parent, [offset % row, offset / row, 0])
+        };
+        let ((from, from_at), (to, to_at)) = (outermost(from, from_at, from_row), outermost(to, to_at, to_row));
+        real::clEnqueueCopyBufferRect(
+            queue, from, to, from_at.as_ptr(), to_at.as_ptr(), size, from_row, from_slice, to_row, to_slice,
+            waits, list, event,
+        )
     }
 
     fn clEnqueueFillBuffer(

@@ -170,7 +170,12 @@ impl<'a> Encoder<'a> {
         width: usize,
         rows: usize,
     ) -> Result<()> {
-        let (mut read, written) = (locate(from.0)?, locate(to.0)?);
+        let find = |region: &Region| match self.context.copies_rects_of_views {
+            true => locate(region),
+            // That driver turns every sub-buffer into its parent anyway, so other parts come to no harm.
+            false => Ok(region.native::<ClMemory>().outermost(region.offset)),
+        };
+        let (mut read, written) = (find(from.0)?, find(to.0)?);
         // Within one buffer, OpenCL copies only between rectangles of one pitch.
         if from.1 != to.1 && from.0.native::<ClMemory>().id == to.0.native::<ClMemory>().id {
             read = (self.copy_of(from.0)?, 0);

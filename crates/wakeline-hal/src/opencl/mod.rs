@@ -44,8 +44,10 @@ struct Context {
     device: cl_device_id,
     /// Sub-buffers start at multiples of this many bytes.
     align: usize,
-    /// Whether a sub-buffer may be released while its parent is in use.
+    /// Whether a sub-buffer may be released while its parent is in use. PoCL 7.1 crashes.
     releases_views: bool,
+    /// Whether the copy of a rectangle may name a sub-buffer. PoCL 3.1 crashes.
+    copies_rects_of_views: bool,
     /// The option that chooses the newest OpenCL C of the device, unless the user has chosen one.
     language: &'static str,
     /// Whether its events have times. rusticl 22.3 has no timer, and gives constants.
@@ -90,15 +92,15 @@ fn open(
     exit::watch();
     let sides = property::<Vec<usize>>(device, CL_DEVICE_MAX_WORK_ITEM_SIZES)?;
     let version = property::<String>(device, CL_DEVICE_VERSION)?;
+    let pocl = view::pocl_version(&version, &property::<String>(device, CL_DRIVER_VERSION)?);
     Ok(Arc::new(OpenCl(Arc::new(Context {
         mapper: Mutex::new(queue::create(&context, device)?),
         context,
         device,
         align: device::sub_buffer_align(device)?,
-        releases_views: view::may_release(
-            &version,
-            &property::<String>(device, CL_DRIVER_VERSION)?,
-        ),
+        // PoCL 3.1 and 7.1 have been tried, and those between are taken to have the faults of both.
+        releases_views: pocl.is_none_or(|major| major <= 3),
+        copies_rects_of_views: pocl.is_none_or(|major| major >= 7),
         has_clock: property::<usize>(device, CL_DEVICE_PROFILING_TIMER_RESOLUTION)
             .is_ok_and(|nanos| nanos > 0),
         language: kernel::language(&version),

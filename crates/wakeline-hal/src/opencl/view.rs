@@ -38,10 +38,16 @@ impl Views {
 }
 
 impl ClMemory {
+    /// Where byte `offset` is, in a buffer that is no sub-buffer.
+    pub fn outermost(&self, offset: usize) -> Location {
+        let (parent, start) = self.parent.unwrap_or((self.buffer.raw(), 0));
+        (parent, start + offset)
+    }
+
     fn sub_buffer(&self, [offset, bytes]: [usize; 2]) -> Result<Owned> {
         // A sub-buffer can have none of its own.
-        let (parent, start) = self.parent.unwrap_or((self.buffer.raw(), 0));
-        let (kind, range) = (CL_BUFFER_CREATE_TYPE_REGION, [start + offset, bytes]);
+        let (parent, start) = self.outermost(offset);
+        let (kind, range) = (CL_BUFFER_CREATE_TYPE_REGION, [start, bytes]);
         // SAFETY: `range` has the layout of a `cl_buffer_region`, and is within the buffer.
         let made = unsafe { create_sub_buffer(parent, 0, kind, range.as_ptr().cast()) };
         made.call("clCreateSubBuffer").map(Owned::memory)
@@ -70,11 +76,11 @@ pub(super) fn export(region: &Region) -> Result<RawBuffer> {
     locate(region).map(|(handle, offset)| RawBuffer::new(handle, offset, region.bytes))
 }
 
-/// Whether a sub-buffer may be released while its parent is in use, by the versions of the device
-/// and of its driver. PoCL 7.1 crashes and 3.1 does not. Those between have not been tried.
-pub(super) fn may_release(device: &str, driver: &str) -> bool {
-    let major = driver.split('.').next().and_then(|major| major.parse::<u32>().ok());
-    !device.to_lowercase().contains("pocl") || major.is_some_and(|major| major <= 3)
+/// PoCL's major version, by the versions of the device and of its driver, if that is PoCL. One that cannot
+/// be read counts as the newest.
+pub(super) fn pocl_version(device: &str, driver: &str) -> Option<u32> {
+    let major = driver.split('.').next().and_then(|major| major.parse().ok());
+    device.to_lowercase().contains("pocl").then_some(major.unwrap_or(u32::MAX))
 }
 
 /// A `cl_mem` that starts where a region does.

@@ -68,6 +68,7 @@ pub(super) fn open() -> Arc<Context> {
         device: null_mut(),
         align: 1,
         releases_views: true,
+        copies_rects_of_views: true,
         language: "",
         has_clock: true,
         max_block: [1; 3],
