@@ -266,3 +266,42 @@ fn work_that_a_burst_has_saved_is_fed_once_for_a_wait_that_races_its_end_or_come
         });
     }
 }
+
+#[test]
+fn a_cancel_that_races_the_feeder_fails_all_that_it_skips() {
+    on_device(1, |rig| {
+        let (stream, block) = (rig.stream(), Arc::<Block>::default());
+        stream.run_ahead(1);
+        rig.driver.pause();
+        queue(stream.state(), RUNS).unwrap();
+        let first = stream.record();
+        queue_on(stream.state(), RUNS, block.clone()).unwrap();
+        let (second, driver) = (stream.record(), rig.driver.clone());
+        spawn(move || driver.resume());
+        stream.cancel();
+        first.wait().unwrap();
+        let succeeded = second.wait().is_ok();
+        retire(second.point.clone());
+        assert!(!succeeded || rig.driver.log().len() == 2);
+        assert_eq!(Arc::strong_count(&block), 1);
+    });
+}
+
+#[test]
+fn a_host_call_that_races_a_cancel_is_over_when_it_retires() {
+    on_device(2, |rig| {
+        let (stream, running) = (rig.stream(), Arc::new(sync::AtomicBool::new(false)));
+        let (theirs, flag) = (stream.clone(), running.clone());
+        spawn(move || (theirs.cancel(), thread::stand_in_for(WORKER)).1);
+        let over = Arc::new(());
+        let held = over.clone();
+        if stream.call(move || drop((flag.store(true, Relaxed), held))).is_ok() {
+            retire(stream.state().end_of_work(Signature::of(&[0])));
+            let had_run = running.load(Relaxed);
+            while Arc::strong_count(&over) > 1 {
+                thread::yield_now();
+            }
+            assert_eq!(had_run, running.load(Relaxed));
+        }
+    });
+}
