@@ -154,8 +154,11 @@ fn the_total_is_checked_against_the_limit(cx: &Context) -> Outcome {
     let most = device.info().max_shared;
     fails(with(most / 2, most / 2 + 16), InvalidInput, &["at most", &(most + 16).to_string()]);
     fails(with(usize::MAX, 128), InvalidInput, &["at most"]);
-    // A driver may keep a little for the kernel itself.
-    with(FIRST.0, most - 1024)?;
+    // A driver may keep a little for the kernel itself, so the error tells what is left.
+    let error = with(most, most).expect_err("it is twice the limit").to_string();
+    let left: usize = error.split(' ').find_map(|word| word.parse().ok()).expect("it has a limit");
+    assert!(most - left < 1024, "{error}");
+    with(FIRST.0 + 16, left - FIRST.0 - 16)?;
     assert_eq!(read(&stream, &y)?, expected);
     Ok(())
 }

@@ -9,6 +9,7 @@ cases! {
     Once => [
         a_kernel_takes_a_slice_wherever_the_device_allows,
         a_slot_takes_a_slice_wherever_the_device_allows,
+        a_slot_that_is_cast_needs_the_wider_types_alignment,
     ],
 }
 
@@ -74,6 +75,22 @@ fn a_slot_takes_a_slice_wherever_the_device_allows(cx: &Context) -> Outcome {
                 is_refused(replayed, info, start);
             }
             assert_eq!(read(stream, &y)?, expected, "at {start}");
+        }
+        Ok(())
+    })
+}
+
+fn a_slot_that_is_cast_needs_the_wider_types_alignment(cx: &Context) -> Outcome {
+    in_each_form(cx, |Bench { device, stream, kernels, .. }| {
+        for fills in [false, true] {
+            let mut graph = device.graph();
+            let mut slot = graph.slot::<u8>(4);
+            let word = slot.slice_mut(..)?.cast::<u32>()?;
+            if fills { graph.fill(word, 1) } else { kernels.bump_in(&mut graph, word) }?;
+            let (graph, mut y) = (block_on(graph.build())?, stream.zeros::<u8>(LEN)?);
+            fails(replay(stream, &graph, (y.slice_mut(2..6)?,)), InvalidInput, &["at byte 2"]);
+            replay(stream, &graph, (y.slice_mut(SLICE_ALIGN..SLICE_ALIGN + 4)?,))?;
+            assert_eq!(read(stream, y.slice(SLICE_ALIGN..SLICE_ALIGN + 4)?)?, 1u32.to_ne_bytes());
         }
         Ok(())
     })

@@ -67,8 +67,9 @@ impl Source {
         self
     }
 
-    /// Sets the OpenCL C. A kernel may have one `local` pointer parameter, which is not among the
-    /// arguments of a launch: it gets the bytes of [`Grid::shared`](crate::Grid::shared).
+    /// Sets the OpenCL C. Each `local` pointer among a kernel's parameters takes a
+    /// [`Shared`](crate::Shared) argument. A single one may be left out of the arguments instead, and
+    /// then gets the bytes of [`Grid::shared`](crate::Grid::shared).
     pub fn opencl(self, text: impl AsRef<str>) -> Self {
         self.with_text(Language::OpenCl, text.as_ref())
     }
@@ -91,8 +92,9 @@ impl Source {
     }
 
     /// Sets the Metal Shading Language, which Metal prefers to WGSL. Argument `n` of a launch is
-    /// `[[buffer(n)]]`: a pointer for a buffer, and a `constant` reference for a value. A kernel may
-    /// have one `threadgroup` parameter, which gets the bytes of [`Grid::shared`](crate::Grid::shared).
+    /// `[[buffer(n)]]`: a pointer for a buffer, and a `constant` reference for a value. That count
+    /// leaves out [`Shared`](crate::Shared) arguments, of which each `threadgroup` parameter takes one.
+    /// A single one may get the bytes of [`Grid::shared`](crate::Grid::shared) instead.
     pub fn msl(self, text: impl AsRef<str>) -> Self {
         self.with_text(Language::Msl, text.as_ref())
     }

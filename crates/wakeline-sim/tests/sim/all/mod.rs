@@ -10,6 +10,7 @@ mod harness;
 mod injection;
 mod interop;
 mod loading;
+mod params;
 mod rules;
 mod stalls;
 mod streams;
@@ -33,6 +34,7 @@ pub fn main() -> ExitCode {
         loading::add,
         vendors::add,
         compilers::add,
+        params::add,
         contexts::add,
         streams::add,
         graphs::add,
