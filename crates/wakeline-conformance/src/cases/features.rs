@@ -1,6 +1,6 @@
 //! What `DeviceInfo` says of optional types and operations is true.
 
-use wakeline::{DeviceInfo, VulkanFeatures};
+use wakeline::{DeviceInfo, DeviceKind, VulkanFeatures};
 
 use super::prelude::*;
 use crate::vulkan::{handles, shim};
@@ -101,6 +101,10 @@ fn run(stream: &Stream, source: Source) -> wakeline::Result<u64> {
 fn claims_hold(stream: &Stream) -> Outcome {
     let info = stream.device().info();
     for Trial { name, claimed, opencl, wgsl, output } in trials(info) {
+        // Oclgrind's compiler takes `half`, which the simulator then aborts on.
+        if !claimed && info.kind == DeviceKind::Other {
+            continue;
+        }
         let result = run(stream, Source::new().opencl(opencl).wgsl(wgsl));
         if claimed {
             assert_eq!(result?, output, "{name}");
