@@ -14,6 +14,7 @@ cases! {
         a_slice_where_no_sub_buffer_can_start_is_copied_in_and_out,
         a_part_is_reached_only_through_its_own_sub_buffer,
         a_kernel_tells_slices_of_one_length_apart,
+        a_pool_of_many_parts_is_not_named_where_the_driver_would_visit_them,
         the_pool_gives_way_to_a_lazy_allocation,
         the_copy_of_a_slice_that_finds_no_memory_loses_no_device,
         copies_of_slices_in_flight_are_bounded,
@@ -89,6 +90,22 @@ fn a_part_is_reached_only_through_its_own_sub_buffer(cx: &Context) -> Outcome {
     assert_eq!((shim::sub_buffers(), shim::uses_of_parents()), (100, 0));
     drop(pages);
     eventually("memory with so many is not pooled", || shim::sub_buffers() == 0);
+    Ok(())
+}
+
+fn a_pool_of_many_parts_is_not_named_where_the_driver_would_visit_them(cx: &Context) -> Outcome {
+    shim::open(cx)?;
+    shim::ON_CPU.store(true, SeqCst);
+    let (device, stream) = cx.open()?;
+    let (bump, pool) = (Kernels::build(&device)?.get("bump"), stream.zeros::<u32>(100 * STEP)?);
+    let (all, mut pages) = (pool.untracked(), pool.into_chunks(STEP)?);
+    for count in [1, 100] {
+        pages[..count].iter_mut().try_for_each(|page| stream.fill(page, 1))?;
+        // SAFETY: the kernel writes one element, and only this stream uses the pool.
+        unsafe { stream.launch(&bump, Grid::linear(1), (1u32, &all)) }?;
+        assert_eq!(read(&stream, pages[0].slice(..2)?)?, [2, 1]);
+        assert_eq!(shim::sub_buffers(), if count == 1 { 1 } else { 101 });
+    }
     Ok(())
 }
 

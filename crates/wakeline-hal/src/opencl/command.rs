@@ -265,33 +265,27 @@ impl<'a> Encoder<'a> {
         known.resize_with(launch.args.len(), SmallVec::new);
         let (places, mut copied) = ((0..).filter(|index| !locals.contains(index)), Vec::new());
         for ((index, arg), known) in places.zip(&launch.args).zip(known) {
-            let name = arg.region().map_or([0; 4], |region| {
-                let Region { offset, bytes, ref block } = *region;
-                let part = block.own_range().map_or(0, |own| own.end);
-                [region.native::<ClMemory>().id, offset as u64, bytes as u64, part as u64]
-            });
-            let name = match arg {
-                Argument::Scalar { bytes, .. } => &bytes[..],
-                Argument::Buffer { .. } => bytemuck::cast_slice(&name),
-            };
-            if !name.is_empty() && **known == *name {
-                continue;
+            let (temporaries, mut buffer) = (self.temporaries.len(), [0u64; 2]);
+            let mut raw = ptr::null_mut();
+            if let Argument::Buffer { region: Some(region), written, .. } = arg {
+                let is_copy;
+                (raw, is_copy) = self.argument(region)?;
+                buffer = [region.native::<ClMemory>().id, raw.addr() as u64];
+                copied.extend((*written && is_copy).then_some((raw, region)));
             }
-            known.clear();
-            let temporaries = self.temporaries.len();
-            match arg {
-                Argument::Scalar { bytes, .. } => set(index, bytes.len(), bytes.as_ptr().cast())?,
-                Argument::Buffer { region, written, .. } => {
-                    let given = region.as_ref().map(|region| self.argument(region)).transpose()?;
-                    let (raw, is_copy) = given.unwrap_or_default();
-                    set(index, size_of_val(&raw), (&raw const raw).cast())?;
-                    copied
-                        .extend(region.iter().filter(|_| *written && is_copy).map(|to| (raw, to)));
+            let (name, size, value) = match arg {
+                Argument::Scalar { bytes, .. } => (&bytes[..], bytes.len(), bytes.as_ptr().cast()),
+                Argument::Buffer { .. } => {
+                    (bytemuck::cast_slice(&buffer), size_of_val(&raw), (&raw const raw).cast())
                 }
-            }
-            // An object that was made for this launch alone cannot serve the next.
-            if self.temporaries.len() == temporaries {
-                known.extend_from_slice(name);
+            };
+            if name.is_empty() || **known != *name {
+                known.clear();
+                set(index, size, value)?;
+                // An object that was made for this launch alone cannot serve the next.
+                if self.temporaries.len() == temporaries {
+                    known.extend_from_slice(name);
+                }
             }
         }
         for (index, bytes) in locals.iter().zip(launch.shared_sizes()) {

@@ -32,10 +32,10 @@ impl NativeKernel for ClKernel {}
 
 pub(super) struct KernelState {
     pub kernel: Owned,
-    /// What each parameter was last set to: a scalar's bytes, or a region's id, offset and length. The
+    /// What each parameter was last set to: a scalar's bytes, or an allocation's id and a `cl_mem`. The
     /// driver remembers arguments, so an unchanged one is not set again, which would cost about as much as
     /// the rest of our part in a launch.
-    pub set: Vec<SmallVec<[u8; 32]>>,
+    pub set: Vec<SmallVec<[u8; 16]>>,
     /// The block sizes that it has been launched with, each with the bit length of the longest side
     /// in threads. A driver may compile it anew for each.
     pub shapes: BTreeSet<([usize; 3], u32)>,

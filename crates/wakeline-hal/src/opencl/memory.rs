@@ -35,7 +35,7 @@ pub(super) struct ClMemory {
     pub id: u64,
     /// Null for device memory. Host memory stays mapped, and is only ever used by its address.
     mapped: *mut c_void,
-    context: Arc<Context>,
+    pub context: Arc<Context>,
 }
 
 // SAFETY: the mapping is plain memory, and the runtime orders all access to it.

@@ -48,6 +48,9 @@ struct Context {
     releases_views: bool,
     /// Whether the copy of a rectangle may name a sub-buffer. PoCL 3.1 crashes.
     copies_rects_of_views: bool,
+    /// Whether a command that names a buffer visits all its sub-buffers, and one that names a sub-buffer as
+    /// large does not. On PoCL 7.1 that takes 45 ms for 4,000 of them.
+    visits_views: bool,
     /// The option that chooses the newest OpenCL C of the device, unless the user has chosen one.
     language: &'static str,
     /// Whether its events have times. rusticl 22.3 has no timer, and gives constants.
@@ -101,6 +104,7 @@ fn open(
         // PoCL 3.1 and 7.1 have been tried, and those between are taken to have the faults of both.
         releases_views: pocl.is_none_or(|major| major <= 3),
         copies_rects_of_views: pocl.is_none_or(|major| major >= 7),
+        visits_views: kind == DeviceKind::Cpu && pocl.is_some_and(|major| major >= 7),
         has_clock: property::<usize>(device, CL_DEVICE_PROFILING_TIMER_RESOLUTION)
             .is_ok_and(|nanos| nanos > 0),
         language: kernel::language(&version),

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::c_void;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use cl3::memory::{CL_BUFFER_CREATE_TYPE_REGION, create_sub_buffer};
 
@@ -26,6 +27,9 @@ type SubBuffers = Mutex<BTreeMap<[usize; 2], Owned>>;
 pub(super) struct Views {
     slices: SubBuffers,
     parts: SubBuffers,
+    /// Whether the whole buffer too is reached through a sub-buffer, because it has many parts and the
+    /// driver would visit them all.
+    spans_whole: AtomicBool,
 }
 
 impl Views {
@@ -61,10 +65,16 @@ pub(super) type Location = (*mut c_void, usize);
 #[inline]
 pub(super) fn locate(region: &Region) -> Result<Location> {
     let memory = region.native::<ClMemory>();
-    let Some(own) = region.block.own_range().filter(|own| own.len() < memory.bytes) else {
-        return Ok((memory.buffer.raw(), region.offset));
+    let own = match region.block.own_range().filter(|own| own.len() < memory.bytes) {
+        Some(own) => own,
+        // Only an untracked buffer can still name the whole.
+        None if memory.views.spans_whole.load(Relaxed) => 0..memory.bytes,
+        None => return Ok((memory.buffer.raw(), region.offset)),
     };
     let (range, mut parts) = ([own.start, own.len()], memory.views.parts.lock());
+    if parts.len() >= MOST_KEPT && memory.context.visits_views {
+        memory.views.spans_whole.store(true, Relaxed);
+    }
     let part = match parts.get(&range) {
         Some(part) => part.raw(),
         None => parts.entry(range).or_insert(memory.sub_buffer(range)?).raw(),

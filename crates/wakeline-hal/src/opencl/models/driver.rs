@@ -68,6 +68,7 @@ pub(super) fn open() -> Arc<Context> {
         device: null_mut(),
         align: 1,
         releases_views: true,
+        visits_views: false,
         copies_rects_of_views: true,
         language: "",
         has_clock: true,
