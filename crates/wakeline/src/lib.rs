@@ -89,8 +89,8 @@ pub use api::executor::{self, executor};
 pub use api::{
     Arg, ArgList, Args, BackendInfo, Buffer, BufferError, Device, DeviceBuilder, Download, Element,
     Event, Graph, GraphBuilder, HostBuffer, Kernel, MemoryUsage, Out, Param, Program, Rect, Runner,
-    Semaphore, Shared, Slice, SliceMut, Source, Stream, Threading, Timeline, Transfer, Untracked,
-    Value, Watch, backends, block_on, devices,
+    Semaphore, Shared, Slice, SliceMut, Source, Stream, Threading, Timeline, Transfer, Uniform,
+    Untracked, Value, Watch, backends, block_on, devices,
 };
 pub use bytemuck::{Pod, Zeroable};
 pub use engine::{Dims, GraphForm, Grid};

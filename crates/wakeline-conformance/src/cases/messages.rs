@@ -94,7 +94,7 @@ fn opencl_names_the_parameter_as_it_is_declared(cx: &Context) -> Outcome {
 fn wgsl_names_the_argument_and_what_it_must_be(cx: &Context) -> Outcome {
     let (k, mut y) = Lookup::new(cx)?;
     let refused = |result, words: &[&str]| fails::<()>(result, InvalidInput, words);
-    refused(k.run((3f32, &k.w, &mut y)), &["argument 0", "must be an integer, not f32"]);
+    refused(k.run((3f32, &k.w, &mut y)), &["argument 0", "\"pos\"", "must be an integer, not f32"]);
     refused(k.run((3u64, &k.w, &mut y)), &["argument 0", "must have 4 bytes, but u64 has 8"]);
     refused(k.run((3u32, &k.w, &y)), &["argument 2", "is written by the kernel", "&mut"]);
     refused(k.run((&k.w, &mut y)), &["takes 3 arguments, not 2"]);

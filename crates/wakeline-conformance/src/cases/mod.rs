@@ -59,6 +59,7 @@ mod prelude {
 }
 
 mod backlog;
+mod bindings;
 mod cancel;
 mod cpu;
 mod deadlock;
@@ -76,6 +77,7 @@ mod graphs;
 mod import;
 mod input;
 mod lanes;
+mod large_grids;
 mod launch;
 mod lifetime;
 mod limits;
@@ -89,6 +91,7 @@ mod nesting;
 mod opencl;
 mod opencl_params;
 mod order;
+mod overrides;
 mod parts;
 mod pipeline;
 mod scale;
@@ -96,6 +99,7 @@ mod shaders;
 mod shared;
 mod slices;
 mod soak;
+mod spirv;
 mod threading;
 mod transfer;
 mod untracked;
@@ -152,6 +156,10 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         vulkan_faults::CASES,
         vulkan_graphs::CASES,
         shaders::CASES,
+        bindings::CASES,
+        overrides::CASES,
+        spirv::CASES,
+        large_grids::CASES,
         environment::CASES,
         exit::CASES,
         model::CASES,

@@ -20,6 +20,11 @@ pub static BARRIERS: AtomicUsize = AtomicUsize::new(0);
 pub static WIDEST_WAIT: AtomicUsize = AtomicUsize::new(0);
 /// The most capabilities in one shader module.
 pub static MOST_CAPABILITIES: AtomicUsize = AtomicUsize::new(0);
+/// The shader modules that have been asked for, and what each has to pass.
+pub static MODULES: AtomicUsize = AtomicUsize::new(0);
+pub static COMPILER: LazyLock<Door> = LazyLock::new(Door::default);
+/// The most that the device claims as the first side of `maxComputeWorkGroupCount`.
+pub static MOST_BLOCKS: AtomicUsize = AtomicUsize::new(u32::MAX as usize);
 pub static DROP_BARRIERS: AtomicBool = AtomicBool::new(false);
 /// Makes the device claim the kernel's own timelines, as a GPU has, and else deny them.
 pub static EXPORTS: AtomicBool = AtomicBool::new(false);
@@ -42,6 +47,7 @@ pub struct Refusal(AtomicI32);
 pub static SUBMIT: Refusal = Refusal::none();
 pub static READ: Refusal = Refusal::none();
 pub static WAIT: Refusal = Refusal::none();
+pub static COMPILE: Refusal = Refusal::none();
 
 impl Refusal {
     pub(super) const fn none() -> Self {
@@ -168,6 +174,10 @@ unsafe extern "system" fn properties(
     unsafe {
         *to = real().instance.get_physical_device_properties(of);
         (*to).limits.max_storage_buffer_range = MOST_RANGE;
+        let blocks = &mut (*to).limits.max_compute_work_group_count[0];
+        *blocks = (*blocks).min(MOST_BLOCKS.load(SeqCst) as u32);
+        // The most that Vulkan allows, and more than a storage buffer needs on a driver for the CPU.
+        (*to).limits.min_uniform_buffer_offset_alignment = 256;
         (*to).limits.timestamp_period = clock::TICK_NANOS as f32;
         (*to).device_type = match GPU.load(SeqCst) {
             true => vk::PhysicalDeviceType::DISCRETE_GPU,
@@ -283,13 +293,15 @@ unsafe extern "system" fn shader(
     callbacks: *const vk::AllocationCallbacks<'_>,
     to: *mut vk::ShaderModule,
 ) -> vk::Result {
+    MODULES.fetch_add(1, SeqCst);
+    COMPILER.pass();
     // SAFETY: the caller's terms are passed on.
-    unsafe {
+    COMPILE.or(|| unsafe {
         let words = std::slice::from_raw_parts((*info).p_code, (*info).code_size / 4);
         let capabilities = instructions(words).filter(|it| it[0] == 0x0002_0011);
         MOST_CAPABILITIES.fetch_max(capabilities.count(), SeqCst);
         (real().device.fp_v1_0().create_shader_module)(of, info, callbacks, to)
-    }
+    })
 }
 
 unsafe extern "system" fn destroy_pool(

@@ -42,9 +42,9 @@ fn a_wgsl_launch_binds_buffers_scalars_and_sizes() -> Result<()> {
     stream.record().wait()?;
     let (binds, shared) = rig.gpu().launches.remove(0);
     let words = |at: usize| bytemuck::pod_collect_to_vec::<u8, u32>(&binds[at].1);
-    assert!(binds.iter().map(|(index, _)| *index).eq(0..5));
+    assert!(binds.iter().map(|(index, _)| *index).eq(0..4));
     assert_eq!(words(0)[..2], [64, 65]);
-    assert_eq!((words(3), words(4)), (vec![9, 0.5f32.to_bits(), 0, 0], vec![8, 24]));
+    assert_eq!((words(2), words(3)), (vec![9, 0.5f32.to_bits(), 0, 0], vec![8, 24]));
     assert_eq!(shared, [(0, 32), (1, 16)]);
     Ok(())
 }
@@ -56,13 +56,9 @@ fn wgsl_past_metals_limits_is_refused() -> Result<()> {
         let text = format!("{globals} @compute @workgroup_size({size}) fn k() {{ {body} }}");
         fails(build(&rig, Source::new().wgsl(text), &[], "k"), Build, words);
     };
-    refused("@group(0) @binding(29) var<storage> a: u32;", 1, "_ = &a;", &["30 buffers", "is 29"]);
-    refused(
-        "@group(0) @binding(0) var<uniform> a: array<vec4u, 256>;",
-        1,
-        "_ = &a;",
-        &["setBytes"],
-    );
+    let each = |text: fn(u32) -> String| String::from_iter((0..31).map(text));
+    let buffers = each(|at| format!("@group(0) @binding({at}) var<storage> a{at}: u32;"));
+    refused(&buffers, 1, &each(|at| format!("_ = a{at};")), &["31 buffers", "is 30"]);
     refused(
         "var<workgroup> a: array<u32, 8193>;",
         1,

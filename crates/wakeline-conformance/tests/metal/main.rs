@@ -1,6 +1,7 @@
 //! The Metal back end under the real runtime, on a model of Metal.
 #![cfg(not(target_os = "macos"))]
 
+mod bindings;
 mod kernels;
 mod queue;
 mod transfers;

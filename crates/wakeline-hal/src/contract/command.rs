@@ -9,7 +9,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 use wakeline_core::{Signature, Time};
 
-use crate::{Compiled, Memory, Number, Raw, Result};
+use crate::{Compiled, Destinations, Memory, Number, Raw, Result};
 
 /// Where a queue puts the device's time on reaching a timed record.
 #[derive(Clone, Default)]
@@ -258,6 +258,8 @@ pub struct Launch {
     pub shared_args: Vec<SharedArgument>,
     /// The other arguments, in the order in which the user gave them.
     pub args: SmallVec<[Argument; 4]>,
+    /// Where each argument goes, if the kernel has [bindings](crate::KernelInfo::bindings).
+    pub destinations: Destinations,
 }
 
 impl Launch {

@@ -3,9 +3,23 @@
 use std::any::Any;
 
 use crate::support::Deferred;
+use crate::{Bindings, Launch, Result};
 
 /// A kernel as the back end that built it knows it.
-pub trait NativeKernel: Any + Send + Sync {}
+///
+/// Some launches may need a *variant* of it, which is compiled only when one of them first comes. The
+/// runtime has a worker do that, and holds the launch back meanwhile.
+pub trait NativeKernel: Any + Send + Sync {
+    /// The number of the variant that `launch` needs over these `blocks`, if that has yet to be compiled.
+    fn missing_variant(&self, _launch: &Launch, _blocks: [usize; 3]) -> Option<usize> {
+        None
+    }
+
+    /// Compiles the variant of this number. May block, and has as much stack as the build had.
+    fn compile_variant(&self, _number: usize) -> Result<()> {
+        Ok(())
+    }
+}
 
 /// A kernel that has been built.
 pub struct Compiled {
@@ -36,6 +50,8 @@ pub struct KernelInfo {
     /// How the source declares each of `params`, such as `uint n`, for errors. It is empty if the
     /// driver does not tell.
     pub declarations: Vec<String>,
+    /// What a WGSL or SPIR-V kernel has in place of `params`.
+    pub bindings: Option<Box<Bindings>>,
     /// The most threads in a block.
     pub max_threads: usize,
     /// The most threads along each side of a block.
@@ -102,29 +118,6 @@ pub enum Parameter {
     Constant(usize, Option<Number>),
     /// The driver does not say.
     Unknown,
-    /// The next of the buffer arguments, wherever it stands among the scalars. A kernel with these
-    /// has no other parameters but [`Member`](Self::Member)s, which follow them.
-    Binding {
-        /// Whether the kernel writes it.
-        written: bool,
-        /// The fewest bytes that it may have.
-        least: usize,
-        /// Whether it may be empty all the same.
-        empty: bool,
-        /// The most bytes that it may have.
-        most: usize,
-        /// The driver's name for `most`.
-        limit: &'static str,
-    },
-    /// The next of the scalar arguments, which together form one struct.
-    Member {
-        /// Its size.
-        size: usize,
-        /// What it is, if it is a single number.
-        number: Option<Number>,
-        /// The struct's size. One value of this size may stand for all the members.
-        whole: usize,
-    },
 }
 
 /// What kind of number a scalar is.

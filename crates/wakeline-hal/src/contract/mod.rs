@@ -1,6 +1,7 @@
 //! The traits that a back end implements, and the types that they speak in. The crate's own page
 //! explains how they fit together.
 
+mod bindings;
 mod built;
 mod closure;
 mod code;
@@ -14,6 +15,7 @@ mod raw_vulkan;
 use std::any::Any;
 use std::sync::Arc;
 
+pub use bindings::*;
 pub use built::{Built, NativeProgram};
 pub use closure::{Body, CpuArgs, CpuBlock};
 pub(crate) use closure::{Bytes, CpuArg};

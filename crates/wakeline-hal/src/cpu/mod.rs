@@ -128,6 +128,7 @@ impl Backend for Cpu {
                 max_block: [MAX_THREADS; 3],
                 max_blocks: KernelInfo::MAX_BLOCKS,
                 max_blocks_name: None,
+                bindings: None,
                 max_grid_threads: usize::MAX,
                 linear_block: MAX_THREADS,
                 fixed_block: None,

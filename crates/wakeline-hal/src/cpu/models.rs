@@ -64,6 +64,7 @@ fn a_launch_returns_once_each_block_has_run_once() {
             shared: 0,
             shared_args: Vec::new(),
             args: Default::default(),
+            destinations: Default::default(),
         };
         CpuLaunch::new(&launch).run(&cores).unwrap();
         assert_eq!(runs.each_ref().map(|runs| runs.load(Relaxed)), [1, 1]);

@@ -184,6 +184,7 @@ impl Module {
                 max_block: hardware.max_block,
                 max_blocks: hardware.max_blocks,
                 max_blocks_name: None,
+                bindings: None,
                 max_grid_threads: api.pick(usize::MAX, u32::MAX as usize),
                 linear_block: (best as usize).min(max_threads).max(1),
                 fixed_block: None,

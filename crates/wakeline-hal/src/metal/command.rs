@@ -6,9 +6,8 @@ use super::error::refused;
 use super::kernel::{Interface, MetalKernel};
 use super::memory::locate;
 use super::transfer::{self, Plan, Tile, TransferStep};
-use super::translate::Bindings;
+use super::translate::Table;
 use super::{Context, native};
-use crate::common::wgsl::Layout;
 use crate::{Argument, Command, ErrorKind, Launch, Raw, RawStream, Region, Result};
 
 /// Lengths of threadgroup memory are multiples of this.
@@ -149,23 +148,33 @@ impl Encoder<'_> {
                 let shared: SmallVec<[_; 4]> = shared.iter().copied().zip(sizes).collect();
                 dispatch(&binds, &shared)
             }
-            Interface::Wgsl(Bindings { layout, sized, shared }) => {
-                let regions: SmallVec<[_; 8]> = Layout::regions(args).collect();
-                // MSL may round the size of a struct further up than WGSL does.
-                let mut scalars: SmallVec<[u8; 64]> =
-                    smallvec![0; layout.scalar_bytes.next_multiple_of(16)];
-                layout.pack(args, &mut scalars[..layout.scalar_bytes]);
-                let size = |binding: &Option<usize>| {
-                    let region = binding.and_then(|at| regions[at]);
+            Interface::Wgsl(table) => {
+                let Table { layout, sized, shared } = &**table;
+                let regions = layout.regions(launch);
+                let (buffers, uniforms) = regions.split_at(layout.buffers.len());
+                let pack = |(index, region): (usize, &Option<&Region>)| {
+                    // MSL may round the size of a struct further up than WGSL does.
+                    let bytes = layout.uniforms()[index].bytes.next_multiple_of(16);
+                    let mut value = smallvec![0; if region.is_none() { bytes } else { 0 }];
+                    layout.pack(launch, index, &mut value);
+                    value
+                };
+                let values: SmallVec<[SmallVec<[u8; 64]>; 4]> =
+                    uniforms.iter().enumerate().map(pack).collect();
+                let size = |slot: &Option<usize>| {
+                    let region = slot.and_then(|at| regions[at]);
                     // A binding is whole words, and an allocation has room for the last.
                     region.map_or(0, |region| region.bytes.next_multiple_of(4) as u32)
                 };
                 let sizes: SmallVec<[u32; 8]> = sized.iter().map(size).collect();
-                let buffers = regions.iter().map(|region| buffer(*region, scratch));
-                let values = [&scalars[..], bytemuck::cast_slice(&sizes)].map(Bind::Bytes);
-                let binds = buffers.chain(values).enumerate();
+                let sizes = (!sizes.is_empty()).then(|| Bind::Bytes(bytemuck::cast_slice(&sizes)));
+                let buffers = buffers.iter().map(|region| buffer(*region, scratch));
+                let uniforms = uniforms.iter().zip(&values).map(|(region, value)| match region {
+                    Some(_) => buffer(*region, scratch),
+                    None => Bind::Bytes(value),
+                });
                 let binds: SmallVec<[_; 8]> =
-                    binds.filter(|(_, bind)| !matches!(bind, Bind::Bytes([]))).collect();
+                    buffers.chain(uniforms).chain(sizes).enumerate().collect();
                 dispatch(&binds, shared)
             }
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::command::SHARED_GRAIN;
-use super::translate::{self, Bindings, Translation};
+use super::translate::{self, Table, Translation};
 use super::{Context, Facts, MAX_BYTES, native};
 use crate::common::c_types::builtin;
 use crate::common::wgsl::refuse;
@@ -60,7 +60,7 @@ pub(super) enum Interface {
         declared: Vec<usize>,
         shared: Vec<usize>,
     },
-    Wgsl(Bindings),
+    Wgsl(Box<Table>),
 }
 
 fn compile(
@@ -108,13 +108,17 @@ pub(super) fn build(context: &Arc<Context>, source: &Code) -> Result<Built> {
         return Ok(built);
     }
     let lacking = || source.lacks("wgsl").then("metal builds MSL or WGSL");
-    let all = translate::to_msl(source.form(Language::Wgsl).ok_or_else(lacking)?, facts)?;
-    let build = |translation: Translation| {
-        let [(found, pipeline)] = compile_named(device, &translation.text, [&translation.function])
-            .map_err(|why| refuse(&translation.info.name, format_args!("failed as MSL: {why}")))?;
-        Ok(kernel(describe_wgsl(translation, &found)?, pipeline))
-    };
-    all.into_iter().map(build).collect()
+    let code = source.form(Language::Wgsl).ok_or_else(lacking)?;
+    let mut built = Built::default();
+    for (name, translation) in translate::to_msl(code, &source.defines, facts)? {
+        let build = |Translation { text, function, table }| {
+            let [(found, pipeline)] = compile_named(device, &text, [&function])
+                .map_err(|why| refuse(&name, format_args!("failed as MSL: {why}")))?;
+            Ok(kernel(describe_wgsl(table, &found)?, pipeline))
+        };
+        built.add(&name, translation.and_then(build))?;
+    }
+    Ok(built)
 }
 
 fn describe_msl(facts: &Facts, found: Reflection) -> Result<(KernelInfo, Interface)> {
@@ -152,6 +156,7 @@ fn describe_msl(facts: &Facts, found: Reflection) -> Result<(KernelInfo, Interfa
         name,
         params: Some(params),
         declarations,
+        bindings: None,
         max_threads,
         max_block: facts.max_block,
         max_blocks: KernelInfo::MAX_BLOCKS,
@@ -187,13 +192,13 @@ fn type_name(data_type: usize) -> Option<String> {
     })
 }
 
-fn describe_wgsl(translation: Translation, found: &Reflection) -> Result<(KernelInfo, Interface)> {
-    let Translation { info, bindings, .. } = translation;
+fn describe_wgsl(table: Table, found: &Reflection) -> Result<(KernelInfo, Interface)> {
+    let info = table.layout.kernel_info();
     let (threads, most) = (info.max_threads, found.max_threads);
     if threads > most {
         let limit = "its pipeline's maxTotalThreadsPerThreadgroup";
         let why = format_args!("has {threads} threads in a workgroup, and {limit} is {most}");
         return Err(refuse(&info.name, why));
     }
-    Ok((info, Interface::Wgsl(bindings)))
+    Ok((info, Interface::Wgsl(table.into())))
 }

@@ -15,7 +15,8 @@ use crate::ErrorKind::*;
 use crate::{Error, Result};
 
 fn translate(text: &str) -> Result<Vec<Translation>> {
-    to_msl(text.as_bytes(), &native::Device::default().facts())
+    let all = to_msl(text.as_bytes(), &Default::default(), &native::Device::default().facts())?;
+    all.into_iter().map(|(_, translation)| translation).collect()
 }
 
 /// The index that the MSL gives the parameter called `name`.
@@ -31,16 +32,16 @@ fn table_len(msl: &str) -> usize {
 }
 
 #[test]
-fn bindings_keep_their_numbers_and_the_sizes_follow_them() -> Result<()> {
-    let Translation { text, function, info, bindings } = translate(SCALE)?.remove(0);
+fn bindings_go_to_their_slots_and_the_sizes_follow_them() -> Result<()> {
+    let Translation { text, function, table } = translate(SCALE)?.remove(0);
     let indices = ["x", "y", "s", "_buffer_sizes"].map(|name| index_of(&text, name));
-    assert_eq!(indices, [0, 2, 3, 4].map(Some), "{text}");
+    assert_eq!(indices, [0, 1, 2, 3].map(Some), "{text}");
     // The table is in the order of the declarations, so `x` is second.
-    assert_eq!((&*bindings.sized, table_len(&text)), (&[Some(2), Some(0)][..], 2));
+    assert_eq!((&*table.sized, table_len(&text)), (&[Some(1), Some(0)][..], 2));
     assert!(text.contains("_buffer_sizes.size2 - 4 - 4"), "{text}");
     let place = |name| text.find(&format!("& {name}\n")).expect("it is a parameter");
     assert!(place("tile") < place("last") && !text.contains("[[threadgroup("), "{text}");
-    assert!(info.name == "kernel" && function != "kernel", "MSL reserves the name");
+    assert!(table.layout.name == "kernel" && function != "kernel", "MSL reserves the name");
     assert!(text.contains(&format!("kernel void {function}(")));
     Ok(())
 }
@@ -76,21 +77,18 @@ fn every_wgsl_file_of_the_project_becomes_msl_with_its_bindings() -> Result<()> 
         }
     }
     for (path, text) in texts {
-        for Translation { text, bindings, .. } in translate(&text).map_err(|why| why.then(&path))? {
-            let scalars_at = bindings.layout.buffers.len();
+        for Translation { text, table, .. } in translate(&text).map_err(|why| why.then(&path))? {
+            let slots = table.layout.buffers.len() + table.layout.uniforms().len();
             let indices = text.split("[[buffer(").skip(1).map(|rest| rest.split(')').next());
             let indices: Vec<usize> = indices.flatten().flat_map(str::parse).collect();
-            assert!(indices.iter().all(|index| *index <= scalars_at + 1), "{path}");
-            assert_eq!(indices.contains(&scalars_at), bindings.layout.scalar_bytes > 0, "{path}");
-            assert_eq!(table_len(&text), bindings.sized.len(), "{path}");
+            assert!(indices.iter().all(|index| *index <= slots), "{path}");
+            assert!((0..slots).all(|slot| indices.contains(&slot)), "{path}");
+            assert_eq!(table_len(&text), table.sized.len(), "{path}");
             let params =
                 text.rsplit("kernel void ").next().and_then(|rest| rest.split(") {").next());
             let shared = params.map(|params| params.matches("threadgroup ").count());
-            assert_eq!(shared, Some(bindings.shared.len()), "{path}");
-            assert!(
-                index_of(&text, "_buffer_sizes").is_none_or(|at| at == scalars_at + 1),
-                "{path}"
-            );
+            assert_eq!(shared, Some(table.shared.len()), "{path}");
+            assert!(index_of(&text, "_buffer_sizes").is_none_or(|at| at == slots), "{path}");
         }
     }
     Ok(())

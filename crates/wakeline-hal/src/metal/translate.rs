@@ -1,7 +1,7 @@
 //! WGSL to MSL.
 //!
-//! Binding `n` becomes `[[buffer(n)]]`, so the scalars follow the buffers. After them comes a table
-//! of sizes, as a pointer in MSL has no length.
+//! The binding in slot `n` becomes `[[buffer(n)]]`. After the last comes a table of sizes, as a pointer in
+//! MSL has no length.
 
 use naga::back::msl::{self, BindTarget, EntryPointResources, Options, PipelineOptions};
 use naga::valid::Capabilities;
@@ -9,8 +9,9 @@ use naga::{AddressSpace, ResourceBinding};
 
 use super::command::SHARED_GRAIN;
 use super::{Facts, MAX_BYTES};
-use crate::common::wgsl::{self, Layout, Limit, Shader, ShaderLimits, did_not_compile};
-use crate::{KernelInfo, Result};
+use crate::common::wgsl::constants::Defines;
+use crate::common::wgsl::{self, Layout, Shader, ShaderLimits, did_not_compile};
+use crate::{KernelInfo, Limit, Result, SLICE_ALIGN};
 
 /// The entries of a kernel's table of buffers.
 const SLOTS: usize = 31;
@@ -30,35 +31,50 @@ pub(super) struct Translation {
     pub text: String,
     /// Its name there, which differs if MSL reserves the original.
     pub function: String,
-    pub info: KernelInfo,
-    pub bindings: Bindings,
+    pub table: Table,
 }
 
-pub(super) struct Bindings {
+/// What goes into a kernel's table of buffers, and its threadgroup memory.
+pub(super) struct Table {
     pub layout: Layout,
-    /// For each entry of the table of sizes, the binding whose size it is, if the kernel uses it.
+    /// For each entry of the table of sizes, the slot whose size it is, if the kernel uses it.
     pub sized: Vec<Option<usize>>,
     /// The index and the length of each workgroup variable, which is a `threadgroup` parameter.
     pub shared: Vec<(usize, usize)>,
 }
 
-pub(super) fn to_msl(code: &[u8], facts: &Facts) -> Result<Vec<Translation>> {
+/// Each entry point by its name, or why it cannot be run.
+pub(super) fn to_msl(
+    code: &[u8],
+    defines: &Defines,
+    facts: &Facts,
+) -> Result<Vec<(String, Result<Translation>)>> {
+    let slots = Limit { name: "what Metal's table of buffers leaves", most: SLOTS - 1 };
+    let bytes = Limit { name: "the most that WGSL addresses", most: MAX_BINDING };
+    let values = Limit { name: "the limit of setBytes", most: MAX_BYTES };
     let limits = ShaderLimits {
         threads: Limit { name: "maxThreadsPerThreadgroup", most: facts.max_block[0] },
         block: Limit { name: "maxThreadsPerThreadgroup", most: facts.max_block },
         blocks: Limit { name: "the limit", most: KernelInfo::MAX_BLOCKS },
         shared: Limit { name: "maxThreadgroupMemoryLength", most: facts.max_shared },
-        buffers: Limit { name: "what Metal's table of buffers leaves", most: SLOTS - 2 },
-        buffer_bytes: Limit { name: "the most that WGSL addresses", most: MAX_BINDING },
-        scalar_bytes: Limit { name: "the limit of setBytes", most: MAX_BYTES },
+        buffers: slots,
+        uniforms: slots,
+        bindings: slots,
+        buffer_bytes: bytes,
+        uniform_bytes: bytes,
+        value_bytes: values,
+        pushed_bytes: values,
+        // What a Mac with an Intel or AMD GPU may want of a buffer in the `constant` address space.
+        uniform_align: SLICE_ALIGN,
     };
-    wgsl::compile(code, ALLOWED, &limits)?.into_iter().map(translate).collect()
+    let all = wgsl::compile(code, defines, ALLOWED, &limits)?.into_iter();
+    Ok(all.map(|(name, shader)| (name, shader.and_then(translate))).collect())
 }
 
 fn translate(shader: Shader) -> Result<Translation> {
-    let Shader { module, analysis, layout, mut info } = shader;
+    let Shader { module, analysis, mut layout } = shader;
     let (uses, mut sized, mut shared) = (analysis.get_entry_point(0), Vec::new(), Vec::new());
-    let sizes_buffer = Some(layout.buffers.len() as msl::Slot + 1);
+    let sizes_buffer = Some((layout.buffers.len() + layout.uniforms().len()) as msl::Slot);
     let mut resources = EntryPointResources { sizes_buffer, ..Default::default() };
     for (handle, global) in module.global_variables.iter() {
         let at = global.binding.filter(|_| !uses[handle].is_empty());
@@ -78,7 +94,7 @@ fn translate(shader: Shader) -> Result<Translation> {
         }
     }
     // naga's `arrayLength` cannot give 0: it wraps round, and the kernel would run wild.
-    layout.need_an_element(&mut info, false, |binding| binding.measured);
+    layout.need_an_element(false, |buffer| buffer.measured);
     let options = Options {
         lang_version: (3, 0),
         per_entry_point_map: [(layout.name.clone(), resources)].into(),
@@ -92,5 +108,5 @@ fn translate(shader: Shader) -> Result<Translation> {
         msl::write_string(&module, &analysis, &options, &PipelineOptions::default())
             .map_err(did_not_compile)?;
     let function = written.entry_point_names.remove(0).map_err(did_not_compile)?;
-    Ok(Translation { text, function, info, bindings: Bindings { layout, sized, shared } })
+    Ok(Translation { text, function, table: Table { layout, sized, shared } })
 }

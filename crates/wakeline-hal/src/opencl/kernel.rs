@@ -150,6 +150,7 @@ fn describe(
         max_block: context.max_block,
         max_blocks: KernelInfo::MAX_BLOCKS,
         max_blocks_name: None,
+        bindings: None,
         max_grid_threads: usize::MAX,
         linear_block: KernelInfo::LINEAR_BLOCK.min(max_threads).min(context.max_block[0]).max(1),
         fixed_block: <[usize; 3]>::try_from(fixed_block).ok().filter(|block| !block.contains(&0)),

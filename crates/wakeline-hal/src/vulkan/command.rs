@@ -5,10 +5,11 @@ use smallvec::SmallVec;
 
 use super::gpu::Gpu;
 use super::hazards::Touch;
-use super::kernel::{Scalars, VkKernel};
+use super::kernel::{Variant, VkKernel};
 use super::memory::{Range, VkBuffer};
+use super::pipeline::Pipeline;
 use super::recorder::Recorder;
-use crate::common::wgsl::{Binding, Layout};
+use super::split;
 use crate::{Command, Launch, Result};
 
 /// The most rows in one call.
@@ -64,12 +65,12 @@ pub(super) fn load(command: &Command) -> u64 {
 }
 
 /// The buffers from which a recorded launch reads the values that may change between replays. Whatever is
-/// `None` here is fixed when the launch is recorded.
+/// not here is fixed when the launch is recorded.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Indirect {
-    /// Its scalars, which the [unpushed](Pipeline::unpushed) form of its kernel then reads.
-    pub scalars: Option<Range>,
-    /// Its blocks along each side, as three words.
+pub(super) struct Indirect<'a> {
+    /// Some of its uniforms, each with its place among them.
+    pub uniforms: &'a [(usize, Range)],
+    /// Its blocks along each side, as three words. They are within the limits of one dispatch.
     pub blocks: Option<Range>,
 }
 
@@ -161,86 +162,110 @@ impl Recorder {
     pub unsafe fn launch(
         &mut self,
         launch: &Launch,
-        indirect: Indirect,
+        indirect: Indirect<'_>,
         constants: &Constants,
     ) -> Result<()> {
-        let (mut kernel, compute) = (launch.native::<VkKernel>(), vk::PipelineBindPoint::COMPUTE);
-        if indirect.scalars.is_some() {
-            kernel = kernel.unpushed()?.expect("only such a kernel is given its scalars so");
-        }
-        let (layout, args) = (&kernel.layout, &launch.args[..]);
+        let kernel = launch.native::<VkKernel>();
+        let (layout, regions) = (&kernel.layout, kernel.layout.regions(launch));
+        let (buffers, uniforms) = regions.split_at(layout.buffers.len());
         let words = |range: Range| range.part(0, range.bytes.next_multiple_of(4));
-        let used = |(region, &Binding { written, .. })| match region {
-            Some(region) => (words(Range::of(region)), written),
-            None => (constants.nothing(written), written),
+        let mut uses = SmallVec::<[Touch; 8]>::new();
+        for (region, storage) in buffers.iter().zip(&layout.buffers) {
+            let range = region.map(|region| words(Range::of(region)));
+            uses.push((
+                range.unwrap_or_else(|| constants.nothing(storage.written)),
+                storage.written,
+            ));
+        }
+        let from_buffer = |uniform: usize| {
+            // The buffer may be longer than a uniform's range can be.
+            let most = layout.uniforms()[uniform].bytes.next_multiple_of(16) as u64;
+            uniforms[uniform]
+                .map(|it| words(Range::of(it)))
+                .map(|it| it.part(0, it.bytes.min(most)))
         };
-        let uses: SmallVec<[Touch; 8]> =
-            Layout::regions(args).zip(&layout.buffers).map(used).collect();
-        let uniform = match indirect.scalars {
-            None if layout.scalar_bytes > 0 && kernel.scalars != Scalars::Pushed => {
-                Some(self.uniform(layout.scalar_bytes, |to| layout.pack(args, to))?)
-            }
-            given => given,
+        let in_memory = |uniform: usize| {
+            let varying = indirect.uniforms.iter().find(|(it, _)| *it == uniform);
+            varying.map(|(_, range)| *range).or_else(|| from_buffer(uniform))
         };
-        let set = (!uses.is_empty() || uniform.is_some())
-            .then(|| self.describe(kernel, &uses, uniform))
-            .transpose()?;
+        let blocks = if indirect.blocks.is_some() { 0 } else { launch.blocks[0] };
+        let variant = kernel.variant(blocks, |uniform| in_memory(uniform).is_some());
+        let pipeline = kernel.pipeline(variant)?;
+
+        let mut infos = SmallVec::<[vk::DescriptorBufferInfo; 8]>::new();
+        for (slot, _) in &pipeline.descriptors {
+            let Range { buffer, offset, bytes } = match (*slot as usize).checked_sub(buffers.len())
+            {
+                None => uses[*slot as usize].0,
+                Some(at) => match in_memory(at) {
+                    Some(range) => range,
+                    None => {
+                        self.uniform(layout.uniforms()[at].bytes, |to| layout.pack(launch, at, to))?
+                    }
+                },
+            };
+            infos.push(vk::DescriptorBufferInfo { buffer, offset, range: bytes });
+        }
+        let set = (!infos.is_empty()).then(|| self.describe(pipeline, &infos)).transpose()?;
+        uses.extend((0..uniforms.len()).filter_map(from_buffer).map(|range| (range, false)));
 
         self.order(&uses);
-        let bound = std::mem::replace(&mut self.pipeline, kernel.pipeline.raw());
+        let bound = std::mem::replace(&mut self.pipeline, pipeline.raw.raw());
         let (device, commands, interface) =
-            (&self.gpu().device, self.commands, kernel.interface.raw());
-        let [x, y, z] = launch.blocks.map(|side| side as u32);
-        // SAFETY: by this function's terms. The set and the constants are of the kernel's layout.
+            (&pipeline.raw.gpu.device, self.commands, pipeline.interface.raw());
+        let ([x, y, z], compute) =
+            (launch.blocks.map(|side| side as u32), vk::PipelineBindPoint::COMPUTE);
+        // SAFETY: by this function's terms. The set and the constants are of the pipeline's layout.
         unsafe {
+            let stage = vk::ShaderStageFlags::COMPUTE;
+            let push =
+                |bytes: &[u8]| device.cmd_push_constants(commands, interface, stage, 0, bytes);
             if bound != self.pipeline {
                 device.cmd_bind_pipeline(commands, compute, self.pipeline);
             }
             if let Some(set) = set {
                 device.cmd_bind_descriptor_sets(commands, compute, interface, 0, &[set], &[]);
             }
-            if kernel.scalars == Scalars::Pushed {
-                let mut scalars =
-                    SmallVec::<[u8; 256]>::from_elem(0, layout.scalar_bytes.next_multiple_of(4));
-                layout.pack(args, &mut scalars);
-                device.cmd_push_constants(
-                    commands,
-                    interface,
-                    vk::ShaderStageFlags::COMPUTE,
-                    0,
-                    &scalars,
-                );
+            if let Some(uniform) = pipeline.pushed {
+                let bytes = layout.uniforms()[uniform].bytes.next_multiple_of(4);
+                let mut scalars = SmallVec::<[u8; 256]>::from_elem(0, bytes);
+                layout.pack(launch, uniform, &mut scalars);
+                push(&scalars);
             }
-            match indirect.blocks {
-                Some(at) => device.cmd_dispatch_indirect(commands, at.buffer, at.offset),
-                None => device.cmd_dispatch(commands, x, y, z),
+            match (indirect.blocks, variant) {
+                (Some(at), _) => device.cmd_dispatch_indirect(commands, at.buffer, at.offset),
+                (None, Some(Variant::Split)) => {
+                    let (width, most) = (launch.block[0] as u32, kernel.most_blocks as u32);
+                    for (nth, (x, corrections)) in split::stretches(x, width, most).enumerate() {
+                        // Blocks need no order, but the validation layer cannot know that these are
+                        // one grid's. Next to so many blocks, a barrier costs little.
+                        (nth > 0).then(|| self.order(&uses));
+                        push(bytemuck::bytes_of(&corrections));
+                        device.cmd_dispatch(commands, x, y, z);
+                    }
+                }
+                (None, _) => device.cmd_dispatch(commands, x, y, z),
             }
         }
         Ok(())
     }
 
+    /// A set for `pipeline`, with one of `infos` for each of its descriptors.
     fn describe(
         &mut self,
-        kernel: &VkKernel,
-        buffers: &[Touch],
-        uniform: Option<Range>,
+        pipeline: &Pipeline,
+        infos: &[vk::DescriptorBufferInfo],
     ) -> Result<vk::DescriptorSet> {
-        let stored = buffers.len() as u32 + u32::from(kernel.scalars == Scalars::Stored);
-        let set = self.set(kernel.bindings.raw(), stored)?;
-        let info = |Range { buffer, offset, bytes }| {
-            [vk::DescriptorBufferInfo { buffer, offset, range: bytes }]
-        };
-        let infos: SmallVec<[_; 8]> =
-            buffers.iter().map(|(range, _)| *range).chain(uniform).map(info).collect();
-        let write = |(binding, info)| {
+        let set = self.set(pipeline.set_layout.raw(), infos.len() as u32)?;
+        let write = |(&(slot, ty), info)| {
             vk::WriteDescriptorSet::default()
                 .dst_set(set)
-                .dst_binding(binding)
-                .descriptor_type(VkKernel::kind(&kernel.layout, kernel.scalars, binding))
+                .dst_binding(slot)
+                .descriptor_type(ty)
                 .buffer_info(info)
         };
         let writes: SmallVec<[_; 8]> =
-            (0..).zip(infos.iter().map(|info| &info[..])).map(write).collect();
+            pipeline.descriptors.iter().zip(infos.chunks(1)).map(write).collect();
         // SAFETY: the set is new, and the ranges are aligned and within the device's limits.
         unsafe { self.gpu().device.update_descriptor_sets(&writes, &[]) };
         Ok(set)

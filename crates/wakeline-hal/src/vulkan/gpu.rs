@@ -223,6 +223,13 @@ impl Gpu {
         self.adapter.info.kind == DeviceKind::Cpu
     }
 
+    /// The alignment of the memory for a uniform, which a kernel may read as a storage buffer instead.
+    pub fn uniform_align(&self) -> usize {
+        let limits = &self.adapter.limits;
+        let align = limits.min_uniform_buffer_offset_alignment;
+        align.max(limits.min_storage_buffer_offset_alignment).max(4) as usize
+    }
+
     /// Passes `result` on, and remembers it if it is the loss of the device.
     #[inline]
     pub fn note<T>(&self, result: Result<T>) -> Result<T> {

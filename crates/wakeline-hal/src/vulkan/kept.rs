@@ -7,9 +7,10 @@
 //! - Memory cannot be changed in a command buffer, so a section has a recording for each of a few
 //!   *keys*, which say what memory is in its holes.
 //!
-//! A section that has no recording to run goes into the batch command by command.
+//! A section goes into the batch command by command if it has no recording to run, or if a grid that varies
+//! has grown too large for one dispatch.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::ops;
 use std::sync::atomic::AtomicBool;
 
@@ -21,7 +22,7 @@ use super::memory::{Range, VkBuffer};
 use super::recorder::Recorder;
 use super::timeline::VkTimeline;
 use crate::support::sync::{Mutex, MutexGuard};
-use crate::{Argument, Command, Hole, Kept, Part, Result};
+use crate::{Argument, Command, Destination, Hole, Kept, Launch, Part, Result};
 
 /// A section has recordings for this many keys, and remembers as many others.
 const MOST_KEYS: usize = 8;
@@ -63,10 +64,11 @@ pub(super) struct Recordings {
     missed: VecDeque<Key>,
 }
 
-/// A launch, with the offsets of its scalars and its blocks among the section's values, if they vary.
+/// A launch, with the offsets among the section's values of what varies in it.
 struct Reader {
     command: usize,
-    scalars: Option<usize>,
+    /// Each offset comes after the place of its uniform among the kernel's.
+    uniforms: Vec<(usize, usize)>,
     blocks: Option<usize>,
 }
 
@@ -84,10 +86,8 @@ impl KeptList {
     /// Records `commands` with what their holes have now. `None` if no part of them can be reused.
     pub fn new(context: &Context, commands: &[Command], holes: &[Hole]) -> Result<Option<Self>> {
         let (_busy, gpu, mut commands) = (in_driver()?, &context.gpu, commands.to_vec());
-        let limits = &gpu.adapter.limits;
-        let align = limits.min_uniform_buffer_offset_alignment;
-        let align = align.max(limits.min_storage_buffer_offset_alignment).max(4) as usize;
-        let mut sections = cut(context, &mut commands, holes, align)?;
+        let align = gpu.uniform_align();
+        let mut sections = cut(context, &mut commands, holes, align);
         let room = |it: &Recordings| it.bytes.len().next_multiple_of(align);
         let all = sections.iter().filter_map(|(_, recordings)| recordings.as_ref());
         let Some(bytes) = all.map(room).reduce(|a, b| a + b) else { return Ok(None) };
@@ -118,23 +118,16 @@ fn cut(
     commands: &mut [Command],
     mut holes: &[Hole],
     align: usize,
-) -> Result<Vec<(ops::Range<usize>, Option<Recordings>)>> {
+) -> Vec<(ops::Range<usize>, Option<Recordings>)> {
     let (mut sections, mut so_far) = (Vec::<(ops::Range<usize>, Option<Recordings>)>::new(), 0);
     for (place, command) in commands.iter_mut().enumerate() {
         let own;
         (own, holes) = holes.split_at(holes.partition_point(|hole| hole.command == place));
-        let (mut scalar_bytes, mut is_reusable) = (None, true);
-        if let Command::Launch(launch) = command {
-            let is_scalar = |hole: &Hole| match hole.part {
-                Part::Argument(index) => matches!(launch.args[index], Argument::Scalar { .. }),
-                _ => false,
-            };
-            if own.iter().any(is_scalar) {
-                let kernel = launch.native::<VkKernel>().unpushed()?;
-                scalar_bytes = kernel.map(|kernel| kernel.layout.scalar_bytes);
-                is_reusable = kernel.is_some();
-            }
-        }
+        let varying = match command {
+            Command::Launch(launch) => varying_uniforms(launch, own),
+            _ => Some(Vec::new()),
+        };
+        let is_reusable = varying.is_some();
         let is_full = so_far >= FULL_LOAD && !context.gpu.is_software();
         if is_full || sections.last().is_none_or(|(_, last)| last.is_some() != is_reusable) {
             sections.push((place..place, is_reusable.then(Recordings::default)));
@@ -154,13 +147,31 @@ fn cut(
             bytes.resize(offset + size.next_multiple_of(16), 0);
             offset
         };
-        let scalars = scalar_bytes.map(|size| reserve(size, align));
+        let varying = varying.into_iter().flatten();
+        let uniforms = Vec::from_iter(varying.map(|(at, size)| (at, reserve(size, align))));
         let blocks = has_grid.then(|| reserve(BLOCKS_BYTES, 4));
-        if scalars.or(blocks).is_some() {
-            readers.push(Reader { command: index, scalars, blocks });
+        if !uniforms.is_empty() || blocks.is_some() {
+            readers.push(Reader { command: index, uniforms, blocks });
         }
     }
-    Ok(sections)
+    sections
+}
+
+/// The place and the size of each uniform that has a value in one of the launch's `holes`. `None` if the
+/// kernel's author made one of them push constants.
+fn varying_uniforms(launch: &Launch, holes: &[Hole]) -> Option<Vec<(usize, usize)>> {
+    let uniform_of = |hole: &Hole| {
+        let Part::Argument(index) = hole.part else { return None };
+        match (&launch.args[index], launch.destinations[index]) {
+            (Argument::Scalar { .. }, Destination::Uniform(at) | Destination::Field(at, _)) => {
+                Some(usize::from(at))
+            }
+            _ => None,
+        }
+    };
+    let uniforms = launch.native::<VkKernel>().layout.uniforms();
+    let varying = BTreeSet::from_iter(holes.iter().filter_map(uniform_of)).into_iter();
+    varying.map(|at| (!uniforms[at].is_pushed).then_some((at, uniforms[at].bytes))).collect()
 }
 
 impl Section {
@@ -173,12 +184,12 @@ impl Section {
         commands: &mut [Command],
     ) -> Option<MutexGuard<'_, Recordings>> {
         let mut this = self.recordings.as_ref()?.lock();
+        this.read_values(commands)?;
         this.read_key(commands);
         match this.made.iter().position(|made| made.key == this.key) {
             Some(place) => this.made.make_contiguous()[..=place].rotate_right(1),
             None => this.record_if_repeated(context, timeline, commands)?,
         }
-        this.read_values(commands);
         Some(this)
     }
 }
@@ -192,18 +203,22 @@ impl Recordings {
         }));
     }
 
-    fn read_values(&mut self, commands: &[Command]) {
-        for Reader { command, scalars, blocks } in &self.readers {
+    /// `None` if a grid has too many blocks for an indirect dispatch.
+    fn read_values(&mut self, commands: &[Command]) -> Option<()> {
+        for Reader { command, uniforms, blocks } in &self.readers {
             let Command::Launch(launch) = &commands[*command] else { unreachable!("it stays one") };
-            if let Some(at) = scalars {
-                launch.native::<VkKernel>().layout.pack(&launch.args, &mut self.bytes[*at..]);
+            let kernel = launch.native::<VkKernel>();
+            for (uniform, at) in uniforms {
+                kernel.layout.pack(launch, *uniform, &mut self.bytes[*at..]);
             }
             if let Some(at) = blocks {
+                (launch.blocks[0] <= kernel.most_blocks).then_some(())?;
                 let sides = launch.blocks.map(|side| side as u32);
                 self.bytes[*at..][..size_of_val(&sides)]
                     .copy_from_slice(bytemuck::bytes_of(&sides));
             }
         }
+        Some(())
     }
 
     /// Records for the present key if it came lately too: memory that is given only once is not worth
@@ -236,18 +251,20 @@ impl Recordings {
         commands: &[Command],
     ) -> Result<()> {
         let (mut readers, constants) = (self.readers.iter().peekable(), &context.constants);
-        let range = |at: Option<usize>, bytes: usize| {
-            Some(self.values?.part(at? as u64, bytes.next_multiple_of(16) as u64))
+        let range = |at: usize, bytes: usize| {
+            let values = self.values.expect("a section with readers has values");
+            values.part(at as u64, bytes.next_multiple_of(16) as u64)
         };
         recorder.begin()?;
         for (place, command) in commands.iter().enumerate() {
             match (command, readers.next_if(|reader| reader.command == place)) {
                 (Command::Launch(launch), Some(reader)) => {
-                    let bytes = launch.native::<VkKernel>().layout.scalar_bytes;
-                    let (scalars, blocks) =
-                        (range(reader.scalars, bytes), range(reader.blocks, BLOCKS_BYTES));
+                    let all = launch.native::<VkKernel>().layout.uniforms();
+                    let uniform = |&(it, at): &(usize, usize)| (it, range(at, all[it].bytes));
+                    let uniforms = &Vec::from_iter(reader.uniforms.iter().map(uniform));
+                    let blocks = reader.blocks.map(|at| range(at, BLOCKS_BYTES));
                     // SAFETY: it runs only by the terms of `run`, which first writes the values.
-                    unsafe { recorder.launch(launch, Indirect { scalars, blocks }, constants) }?;
+                    unsafe { recorder.launch(launch, Indirect { uniforms, blocks }, constants) }?;
                 }
                 // SAFETY: it runs only by the terms of `run`.
                 _ => unsafe { recorder.encode(command, constants) }?,

@@ -1,87 +1,158 @@
-//! Builds a compute pipeline for each entry point of WGSL or SPIR-V.
+//! Builds a kernel for each entry point of WGSL or SPIR-V.
+//!
+//! A kernel has one pipeline from its build. For WGSL, two [variants](Variant) are compiled if a launch
+//! comes to need them.
 
-use std::ffi::CString;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
-use ash::vk;
+use naga::AddressSpace;
 use naga::back::spv;
 use naga::proc::BoundsCheckPolicy;
 use naga::valid::Capabilities;
 
 use super::gpu::Gpu;
-use super::handle::{Call, Owned};
+use super::pipeline::{Home, Pipeline};
 use super::undecorate::undecorate;
-use super::{atomics, spirv};
-use crate::common::exit::{self, Busy};
-use crate::common::wgsl::{self, Layout, Limit, Shader, ShaderLimits};
-use crate::{Built, Code, ErrorKind, Language, NativeKernel, Result};
+use super::{atomics, spirv, split};
+use crate::common::exit;
+use crate::common::wgsl::{self, Layout, Shader, ShaderLimits};
+use crate::{Built, Code, KernelInfo, Language, Launch, Limit, NativeKernel, Result};
 
-/// Where a kernel reads its scalars.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Scalars {
-    Pushed,
-    Uniform,
-    /// A storage buffer, at the uniform's binding.
-    Stored,
+pub(super) enum Variant {
+    /// With every uniform in memory, for a launch that cannot push the one that we made push constants:
+    /// it comes from a buffer, or varies in a graph.
+    Unpushed,
+    /// The same, for a grid that is [split] into several dispatches.
+    Split,
 }
+
+const VARIANTS: [Variant; 2] = [Variant::Unpushed, Variant::Split];
+
+/// SPIR-V, and where it reads each uniform.
+type Module = (Vec<u32>, Vec<Home>);
 
 pub(super) struct VkKernel {
-    pub pipeline: Owned<vk::Pipeline>,
-    pub interface: Owned<vk::PipelineLayout>,
-    pub bindings: Owned<vk::DescriptorSetLayout>,
     pub layout: Layout,
-    pub scalars: Scalars,
     /// Whether it has been launched.
     pub ran: AtomicBool,
-    /// Set if we turned its scalars into push constants: the SPIR-V that reads them from memory instead,
-    /// and the kernel made from that once a graph has needed it.
-    unpushed: Option<(Vec<u32>, Scalars, OnceLock<Box<Self>>)>,
+    /// The most blocks along the first side of one dispatch.
+    pub most_blocks: usize,
+    usual: Pipeline,
+    /// For WGSL, what the variants are made from.
+    unpushed: Option<Module>,
+    variants: [OnceLock<Pipeline>; 2],
 }
 
-impl NativeKernel for VkKernel {}
+impl VkKernel {
+    /// The variant for a launch with `blocks` along its first side, if it needs one. `is_in_memory` says
+    /// whether the uniform of a number has to be read from memory.
+    #[inline]
+    pub fn variant(
+        &self,
+        blocks: usize,
+        is_in_memory: impl FnOnce(usize) -> bool,
+    ) -> Option<Variant> {
+        if blocks > self.most_blocks {
+            return Some(Variant::Split);
+        }
+        self.usual.pushed.is_some_and(is_in_memory).then_some(Variant::Unpushed)
+    }
+
+    /// The pipeline of a variant, or else the usual one. The first call for a variant compiles it.
+    #[inline]
+    pub fn pipeline(&self, variant: Option<Variant>) -> Result<&Pipeline> {
+        let Some(variant) = variant else { return Ok(&self.usual) };
+        let made = &self.variants[variant as usize];
+        if let Some(made) = made.get() {
+            return Ok(made);
+        }
+        let (words, homes) = self.unpushed.as_ref().expect("no launch of SPIR-V needs a variant");
+        let (gpu, layout) = (&self.usual.raw.gpu, &self.layout);
+        let new = match variant {
+            Variant::Unpushed => Pipeline::new(gpu, layout, (words, homes), 0),
+            Variant::Split => {
+                let bytes = size_of::<split::Corrections>();
+                Pipeline::new(gpu, layout, (&split::corrected(words), homes), bytes)
+            }
+        };
+        exit::watch();
+        // Of two that race, one is dropped.
+        new.map(|new| made.get_or_init(|| new))
+    }
+}
+
+impl NativeKernel for VkKernel {
+    fn missing_variant(&self, launch: &Launch, [blocks, ..]: [usize; 3]) -> Option<usize> {
+        let is_buffer = |uniform| Layout::is_from_buffer(launch, uniform);
+        let number = self.variant(blocks, is_buffer)? as usize;
+        self.variants[number].get().is_none().then_some(number)
+    }
+
+    fn compile_variant(&self, number: usize) -> Result<()> {
+        self.pipeline(Some(VARIANTS[number])).map(drop)
+    }
+}
 
 /// SPIR-V is taken where a source has both forms, as only Vulkan can use it.
 pub(super) fn build(gpu: &Arc<Gpu>, source: &Code) -> Result<Built> {
-    let built = |mut info, layout: Layout, scalars, words: &[u32], unpushed: Option<_>| {
-        atomics::check(words, gpu.handles.features)?;
-        if !gpu.handles.features.null_descriptor {
-            // A driver may round the stand-in for an empty buffer up to a word.
-            layout.need_an_element(&mut info, false, |binding| binding.measured);
-        }
-        let unpushed = unpushed.map(|(words, scalars)| (words, scalars, OnceLock::new()));
-        let pipeline = VkKernel { unpushed, ..VkKernel::new(gpu, layout, scalars, words)? };
-        Ok((info, Box::new(pipeline) as Box<dyn NativeKernel>))
-    };
+    let (mut built, mut limits) = (Built::default(), limits(gpu));
     if let Some(code) = source.form(Language::SpirV) {
         let words: Vec<u32> = bytemuck::pod_collect_to_vec(code);
-        let entries = spirv::reflect(&words, gpu.adapter.version, gpu.handles.features)?;
-        let build = |(layout, pushes): (Layout, bool)| {
-            let scalars = if pushes { Scalars::Pushed } else { Scalars::Uniform };
-            built(layout.kernel_info(&limits(gpu, pushes))?, layout, scalars, &words, None)
-        };
-        return entries.into_iter().map(build).collect();
+        for (name, entry) in spirv::reflect(&words, &source.defines, gpu, &limits)? {
+            let build = |(layout, words): (Layout, _)| {
+                let home = |is_pushed| if is_pushed { Home::Pushed } else { Home::Uniform };
+                let homes = layout.uniforms().iter().map(|it| home(it.is_pushed)).collect();
+                kernel(gpu, layout, &(words, homes), None)
+            };
+            built.add(&name, entry.and_then(build))?;
+        }
+        return Ok(built);
     }
     let code = source.form(Language::Wgsl).ok_or_else(|| source.lacks("wgsl"))?;
-    let build = |mut shader: Shader| {
-        let Some(mut pushed) = push_scalars(gpu, &shader) else {
-            let words = translate(gpu, &mut shader)?;
-            return built(shader.info, shader.layout, Scalars::Uniform, &words, None);
+    limits.blocks.name = "the limit, with maxComputeWorkGroupCount for y and z,";
+    limits.blocks.most[0] = u32::MAX as usize;
+    for (name, shader) in wgsl::compile(code, &source.defines, capabilities(gpu), &limits)? {
+        let build = |mut shader: Shader| {
+            let (in_memory, pushed) = homes(gpu, &shader);
+            let unpushed = translate(gpu, &mut shader, in_memory)?;
+            let pushed = pushed.map(|homes| translate(gpu, &mut shader, homes)).transpose()?;
+            let usual = pushed.unwrap_or_else(|| unpushed.clone());
+            kernel(gpu, shader.layout, &usual, Some(unpushed))
         };
-        let unpushed = match store_scalars(gpu, &shader) {
-            Some(mut stored) => (translate(gpu, &mut stored)?, Scalars::Stored),
-            None => (translate(gpu, &mut shader)?, Scalars::Uniform),
-        };
-        let words = translate(gpu, &mut pushed)?;
-        built(pushed.info, pushed.layout, Scalars::Pushed, &words, Some(unpushed))
-    };
-    wgsl::compile(code, capabilities(gpu), &limits(gpu, false))?.into_iter().map(build).collect()
+        built.add(&name, shader.and_then(build))?;
+    }
+    Ok(built)
 }
 
-fn limits(gpu: &Gpu, pushes: bool) -> ShaderLimits {
+fn kernel(
+    gpu: &Arc<Gpu>,
+    mut layout: Layout,
+    (words, homes): &Module,
+    unpushed: Option<Module>,
+) -> Result<(KernelInfo, Box<dyn NativeKernel>)> {
+    atomics::check(words, gpu.handles.features)?;
+    if !gpu.handles.features.null_descriptor {
+        // A driver may round the stand-in for an empty buffer up to a word.
+        layout.need_an_element(false, |buffer| buffer.measured);
+    }
+    let kernel = VkKernel {
+        usual: Pipeline::new(gpu, &layout, (words, homes), 0)?,
+        layout,
+        ran: false.into(),
+        most_blocks: gpu.adapter.limits.max_compute_work_group_count[0] as usize,
+        unpushed,
+        variants: Default::default(),
+    };
+    Ok((kernel.layout.kernel_info(), Box::new(kernel)))
+}
+
+fn limits(gpu: &Gpu) -> ShaderLimits {
     let of = &gpu.adapter.limits;
     let limit = |name, most: u32| Limit { name, most: most as usize };
     let sides = |sides: [u32; 3]| sides.map(|side| side as usize);
+    let uniform_bytes = limit("maxUniformBufferRange", of.max_uniform_buffer_range & !15);
     ShaderLimits {
         threads: limit("maxComputeWorkGroupInvocations", of.max_compute_work_group_invocations),
         block: Limit {
@@ -98,10 +169,15 @@ fn limits(gpu: &Gpu, pushes: bool) -> ShaderLimits {
             of.max_per_stage_descriptor_storage_buffers,
         ),
         buffer_bytes: limit("maxStorageBufferRange", of.max_storage_buffer_range & !3),
-        scalar_bytes: match pushes {
-            true => limit("maxPushConstantsSize", of.max_push_constants_size),
-            false => limit("maxUniformBufferRange", of.max_uniform_buffer_range & !15),
-        },
+        uniforms: limit(
+            "maxPerStageDescriptorUniformBuffers",
+            of.max_per_stage_descriptor_uniform_buffers,
+        ),
+        bindings: limit("maxPerStageResources", of.max_per_stage_resources),
+        uniform_bytes,
+        value_bytes: uniform_bytes,
+        pushed_bytes: limit("maxPushConstantsSize", of.max_push_constants_size),
+        uniform_align: gpu.uniform_align(),
     }
 }
 
@@ -151,9 +227,9 @@ fn writer_capabilities(gpu: &Gpu) -> naga::FastHashSet<spv::Capability> {
     listed.into_iter().filter(|(has, _)| *has).flat_map(|(_, all)| all).copied().collect()
 }
 
-/// The SPIR-V of `shader`, with bounds checks of its own: buffers share blocks of memory, and the
-/// driver's checks stop only at a block's end.
-fn translate(gpu: &Gpu, shader: &mut Shader) -> Result<Vec<u32>> {
+/// The SPIR-V of `shader` with its uniforms in `homes`, or else all in uniform buffers. It has bounds
+/// checks of its own: buffers share blocks of memory, and the driver's checks stop only at a block's end.
+fn translate(gpu: &Gpu, shader: &mut Shader, mut homes: Vec<Home>) -> Result<Module> {
     let mut options = spv::Options {
         lang_version: (1, 3),
         flags: spv::WriterFlags::empty(),
@@ -164,50 +240,81 @@ fn translate(gpu: &Gpu, shader: &mut Shader) -> Result<Vec<u32>> {
         use_storage_input_output_16: false,
         ..spv::Options::default()
     };
-    let Shader { module, analysis, layout, info } = shader;
+    let moved = move_uniforms(gpu, shader, &homes);
+    let (module, analysis) = match &moved {
+        Some((module, analysis)) => (module, analysis),
+        None => {
+            homes.fill(Home::Uniform);
+            (&shader.module, &shader.analysis)
+        }
+    };
     let mut words = spv::write_vec(module, analysis, &options, None);
     if let Err(spv::Error::FeatureNotImplemented(_)) = words {
         // naga cannot skip an atomic operation. WGSL also allows an index to be clamped, to an
         // element that must then be there, unless a null descriptor swallows the access.
         options.bounds_check_policies.buffer = BoundsCheckPolicy::Restrict;
-        layout.need_an_element(info, gpu.handles.features.null_descriptor, |_| true);
+        shader.layout.need_an_element(gpu.handles.features.null_descriptor, |_| true);
         words = spv::write_vec(module, analysis, &options, None);
     }
-    words.map(|words| undecorate(&words)).map_err(wgsl::did_not_compile)
+    words.map(|words| (undecorate(&words), homes)).map_err(wgsl::did_not_compile)
 }
 
-/// Turns a uniform of plain numbers into push constants, which need no memory and no descriptor.
-fn push_scalars(gpu: &Gpu, shader: &Shader) -> Option<Shader> {
-    let most = gpu.adapter.limits.max_push_constants_size as usize;
-    let fits = (1..=most).contains(&shader.layout.scalar_bytes);
-    fits.then(|| move_scalars(gpu, shader, naga::AddressSpace::Immediate))?
+/// The uniforms that `shader` uses, each with its place among them.
+fn uniforms(shader: &Shader) -> impl Iterator<Item = (usize, naga::Handle<naga::GlobalVariable>)> {
+    let uses = shader.analysis.get_entry_point(0);
+    shader.module.global_variables.iter().filter_map(move |(handle, global)| {
+        let is_used = global.space == AddressSpace::Uniform && !uses[handle].is_empty();
+        let slot = global.binding.filter(|_| is_used)?.binding as usize;
+        Some((slot - shader.layout.buffers.len(), handle))
+    })
 }
 
-/// On a driver for the CPU, turns a uniform of plain numbers into a storage buffer. If a uniform
-/// steers a loop, lavapipe 22.3 compiles the kernel anew for each launch, and leaks the result.
-fn store_scalars(gpu: &Gpu, shader: &Shader) -> Option<Shader> {
-    let most = gpu.adapter.limits.max_per_stage_descriptor_storage_buffers as usize;
-    let space = naga::AddressSpace::Storage { access: naga::StorageAccess::LOAD };
-    let applies = gpu.is_software() && shader.layout.buffers.len() < most;
-    applies.then(|| move_scalars(gpu, shader, space))?
+/// The best homes in memory for the uniforms of `shader`, and the best of all if those differ. Only
+/// uniforms of plain numbers move:
+/// - On a driver for the CPU, to storage buffers. If a uniform steers a loop, lavapipe 22.3 compiles the
+///   kernel anew for each launch, and leaks the result.
+/// - The first that fits, to push constants, which need no memory and no descriptor.
+fn homes(gpu: &Gpu, shader: &Shader) -> (Vec<Home>, Option<Vec<Home>>) {
+    let (Shader { module, layout, .. }, limits) = (shader, &gpu.adapter.limits);
+    let plain =
+        uniforms(shader).filter(|(_, it)| is_plain(module, module.global_variables[*it].ty));
+    let mut plain = Vec::from_iter(plain.map(|(place, _)| place));
+    plain.sort_unstable();
+    let mut in_memory = vec![Home::Uniform; layout.uniforms().len()];
+    if gpu.is_software() {
+        let room = limits.max_per_stage_descriptor_storage_buffers as usize - layout.buffers.len();
+        plain.iter().take(room).for_each(|place| in_memory[*place] = Home::Stored);
+    }
+    let fits = |at: &usize| layout.uniforms()[*at].bytes <= limits.max_push_constants_size as usize;
+    let pushed = plain.into_iter().find(fits).map(|place| {
+        let mut homes = in_memory.clone();
+        homes[place] = Home::Pushed;
+        homes
+    });
+    (in_memory, pushed)
 }
 
-/// `shader` with its scalars in `space`, if they are plain numbers.
-fn move_scalars(gpu: &Gpu, shader: &Shader, space: naga::AddressSpace) -> Option<Shader> {
-    let (mut module, uses) = (shader.module.clone(), shader.analysis.get_entry_point(0));
-    for (handle, global) in module.global_variables.iter_mut() {
-        if global.space == naga::AddressSpace::Uniform && !uses[handle].is_empty() {
-            if !is_plain(&shader.module, global.ty) {
-                return None;
+/// The module of `shader` with its uniforms in `homes`, if any has to move and all can.
+fn move_uniforms(
+    gpu: &Gpu,
+    shader: &Shader,
+    homes: &[Home],
+) -> Option<(naga::Module, naga::valid::ModuleInfo)> {
+    let mut module = homes.iter().any(|it| *it != Home::Uniform).then(|| shader.module.clone())?;
+    for (place, handle) in uniforms(shader) {
+        let global = &mut module.global_variables[handle];
+        match homes[place] {
+            Home::Uniform => {}
+            Home::Pushed => (global.space, global.binding) = (AddressSpace::Immediate, None),
+            Home::Stored => {
+                global.space = AddressSpace::Storage { access: naga::StorageAccess::LOAD };
             }
-            global.space = space;
-            global.binding.take_if(|_| space == naga::AddressSpace::Immediate);
         }
     }
     let mut validator = wgsl::validator(capabilities(gpu) | Capabilities::IMMEDIATES);
     // It fails where the source passes a pointer to the uniform, whose type would have to change.
     let analysis = validator.validate(&module).ok()?;
-    Some(Shader { module, analysis, layout: shader.layout.clone(), info: shader.info.clone() })
+    Some((module, analysis))
 }
 
 /// Push constants cannot be indexed freely, and narrow ones need another feature.
@@ -217,95 +324,5 @@ fn is_plain(module: &naga::Module, ty: naga::Handle<naga::Type>) -> bool {
         Scalar(scalar) | Vector { scalar, .. } => scalar.width >= 4,
         Struct { members, .. } => members.iter().all(|member| is_plain(module, member.ty)),
         _ => false,
-    }
-}
-
-impl VkKernel {
-    /// What is at `binding`.
-    pub fn kind(layout: &Layout, scalars: Scalars, binding: u32) -> vk::DescriptorType {
-        match (binding as usize) < layout.buffers.len() || scalars == Scalars::Stored {
-            true => vk::DescriptorType::STORAGE_BUFFER,
-            false => vk::DescriptorType::UNIFORM_BUFFER,
-        }
-    }
-
-    /// The kernel with its scalars in memory, unless its author made them push constants. The first
-    /// call may compile.
-    pub fn unpushed(&self) -> Result<Option<&Self>> {
-        let Some((words, scalars, made)) = &self.unpushed else {
-            return Ok((self.scalars != Scalars::Pushed).then_some(self));
-        };
-        if made.get().is_none() {
-            let new = Self::new(&self.pipeline.gpu, self.layout.clone(), *scalars, words);
-            exit::watch();
-            // Of two that race, one is dropped.
-            _ = made.set(Box::new(new?));
-        }
-        Ok(made.get().map(|made| &**made))
-    }
-
-    /// `words` are valid SPIR-V, with an entry point of this layout.
-    fn new(gpu: &Arc<Gpu>, layout: Layout, scalars: Scalars, words: &[u32]) -> Result<Self> {
-        let pushes = scalars == Scalars::Pushed;
-        let (_busy, device, compute) = (Busy::enter()?, &gpu.device, vk::ShaderStageFlags::COMPUTE);
-        let count = layout.buffers.len() + usize::from(layout.scalar_bytes > 0 && !pushes);
-        let binding = |binding| {
-            vk::DescriptorSetLayoutBinding::default()
-                .binding(binding)
-                .descriptor_type(Self::kind(&layout, scalars, binding))
-                .descriptor_count(1)
-                .stage_flags(compute)
-        };
-        let all: Vec<_> = (0..count as u32).map(binding).collect();
-        let info = vk::DescriptorSetLayoutCreateInfo::default().bindings(&all);
-        // SAFETY: the bindings are within the device's limits.
-        let raw = unsafe { device.create_descriptor_set_layout(&info, None) };
-        let raw = raw.call("vkCreateDescriptorSetLayout")?;
-        let bindings = Owned::new(gpu, raw, ash::Device::destroy_descriptor_set_layout);
-
-        let size = layout.scalar_bytes.next_multiple_of(4) as u32;
-        let constants =
-            pushes.then(|| vk::PushConstantRange::default().stage_flags(compute).size(size));
-        let sets = [bindings.raw()];
-        let info = vk::PipelineLayoutCreateInfo::default()
-            .set_layouts(&sets)
-            .push_constant_ranges(constants.as_slice());
-        // SAFETY: the push constants are within the device's limits.
-        let raw =
-            unsafe { device.create_pipeline_layout(&info, None) }.call("vkCreatePipelineLayout")?;
-        let interface = Owned::new(gpu, raw, ash::Device::destroy_pipeline_layout);
-
-        let refused = |error: crate::Error| match error.kind() {
-            ErrorKind::Driver => error.then_as(
-                ErrorKind::Build,
-                format_args!("the driver refused kernel {:?}", layout.name),
-            ),
-            _ => error,
-        };
-        let info = vk::ShaderModuleCreateInfo::default().code(words);
-        // SAFETY: the words are naga's, or valid by the terms of `Source::spirv`.
-        let raw = unsafe { device.create_shader_module(&info, None) }.call("vkCreateShaderModule");
-        let module = Owned::new(gpu, raw.map_err(refused)?, ash::Device::destroy_shader_module);
-        let name = CString::new(&*layout.name).expect("a name ends at its first NUL");
-        let stage =
-            vk::PipelineShaderStageCreateInfo::default().stage(compute).module(module.raw());
-        let info = vk::ComputePipelineCreateInfo::default()
-            .stage(stage.name(&name))
-            .layout(interface.raw());
-        // SAFETY: the module has this entry point, which uses only what the layout has.
-        let made =
-            unsafe { device.create_compute_pipelines(vk::PipelineCache::null(), &[info], None) };
-        let made =
-            made.map_err(|(_, code)| code).call("vkCreateComputePipelines").map_err(refused)?;
-        let pipeline = Owned::new(gpu, made[0], ash::Device::destroy_pipeline);
-        Ok(Self {
-            pipeline,
-            interface,
-            bindings,
-            layout,
-            scalars,
-            ran: false.into(),
-            unpushed: None,
-        })
     }
 }

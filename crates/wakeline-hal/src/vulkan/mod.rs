@@ -18,9 +18,12 @@ mod kernel;
 mod memory;
 #[cfg(all(test, loom))]
 mod models;
+mod pipeline;
 mod queue;
 mod recorder;
+mod specialise;
 mod spirv;
+mod split;
 mod timeline;
 mod undecorate;
 mod waiter;

@@ -11,7 +11,7 @@ use super::hazards::{Hazards, Touch};
 use super::memory::{Range, VkBuffer};
 use crate::Result;
 
-/// What one descriptor pool holds: sets, each with at most one uniform, and buffers.
+/// What one descriptor pool holds: sets, and buffers of either type.
 const POOL: (u32, u32) = (32, 128);
 /// The usual size of a piece of memory for scalars.
 const SCALARS: usize = 4096;
@@ -129,7 +129,7 @@ impl Recorder {
     fn order_work(&self, stage: Stages, access: Access) {
         let work = Stages::COMPUTE_SHADER | Stages::TRANSFER;
         let writes = Access::SHADER_WRITE | Access::TRANSFER_WRITE;
-        let reads = Access::SHADER_READ | Access::TRANSFER_READ | access;
+        let reads = Access::SHADER_READ | Access::UNIFORM_READ | Access::TRANSFER_READ | access;
         self.barrier([work, work | stage], [writes, reads | writes]);
     }
 
@@ -165,11 +165,8 @@ impl Recorder {
     /// It has been ended. Until this recorder's commands have run, it is not begun again, and it and
     /// all that it names stay alive.
     pub unsafe fn run(&mut self, secondary: &Self) {
-        // Its launches may read their scalars and grids from what has just been updated.
-        self.order_work(
-            Stages::DRAW_INDIRECT,
-            Access::UNIFORM_READ | Access::INDIRECT_COMMAND_READ,
-        );
+        // Its launches may read their grids from what has just been updated.
+        self.order_work(Stages::DRAW_INDIRECT, Access::INDIRECT_COMMAND_READ);
         // SAFETY: by this function's terms, and it may be in several pending buffers at once.
         unsafe { self.gpu().device.cmd_execute_commands(self.commands, &[secondary.commands]) };
         self.hazards.assume_all();
@@ -190,7 +187,7 @@ impl Recorder {
             let buffers = buffers.max(POOL.1);
             let sizes = [
                 (vk::DescriptorType::STORAGE_BUFFER, buffers),
-                (vk::DescriptorType::UNIFORM_BUFFER, POOL.0),
+                (vk::DescriptorType::UNIFORM_BUFFER, buffers),
             ]
             .map(|(ty, descriptor_count)| vk::DescriptorPoolSize { ty, descriptor_count });
             let info = vk::DescriptorPoolCreateInfo::default().max_sets(POOL.0).pool_sizes(&sizes);
@@ -225,8 +222,7 @@ impl Recorder {
         let (buffer, _, taken) = &mut self.scalars[at];
         write(&mut buffer.bytes_mut()[*taken..][..bytes]);
         let range = buffer.whole(0).part(*taken as u64, padded as u64);
-        *taken +=
-            padded.next_multiple_of(gpu.adapter.limits.min_uniform_buffer_offset_alignment as _);
+        *taken += padded.next_multiple_of(gpu.uniform_align());
         Ok(range)
     }
 }

@@ -8,12 +8,12 @@ use std::collections::{HashMap, HashSet};
 use spirv::{Decoration, Op, StorageClass};
 
 /// The words before the first instruction.
-const HEADER: usize = 5;
+pub(super) const HEADER: usize = 5;
 
 pub(super) fn instructions(words: &[u32]) -> impl Iterator<Item = (Option<Op>, &[u32])> {
     let mut rest = &words[HEADER..];
     std::iter::from_fn(move || rest.split_off(..(*rest.first()? >> 16) as usize))
-        .map(|whole| (Op::from_u32(whole[0] & 0xffff), whole))
+        .map(|whole| (whole.first().and_then(|head| Op::from_u32(head & 0xffff)), whole))
 }
 
 /// `words` are naga's.

@@ -23,6 +23,37 @@ use crate::{Buffer, Element, Grid, Param, Slice, SliceMut};
 #[expect(clippy::exhaustive_structs, reason = "users write `Value(x)`")]
 pub struct Value<T>(pub T);
 
+/// Gives a WGSL or SPIR-V uniform from device memory, which an earlier kernel may have written.
+///
+/// It takes `&buffer` or a [`Slice`] that is at least as long as the uniform, and stands where the
+/// uniform's values would. To every other kind of kernel it is a buffer that is read: a `constant`
+/// pointer in OpenCL and MSL, a pointer in CUDA and HIP, and a buffer on the CPU.
+///
+/// ```
+/// use wakeline::{Device, Grid, Source, Uniform, block_on};
+///
+/// let source = Source::new()
+///     .wgsl(
+///         "@group(0) @binding(0) var<uniform> value: u32;
+///          @group(0) @binding(1) var<storage, read_write> y: u32;
+///          @compute @workgroup_size(1) fn put() { y = value; }",
+///     )
+///     .cpu("put", |_, args| {
+///         // SAFETY: there is one block.
+///         unsafe { args.write::<u32>(1, ..) }.copy_from_slice(args.read(0, ..));
+///     });
+/// let device = Device::open("cpu")?;
+/// let (put, stream) = (block_on(device.build(source))?.kernel("put")?, device.stream()?);
+/// let (value, mut y) = (stream.upload(&[7u32])?, stream.zeros::<u32>(1)?);
+/// // SAFETY: each buffer has the one element that the kernel uses.
+/// unsafe { stream.launch(&put, Grid::linear(1), (Uniform(&value), &mut y)) }?;
+/// assert_eq!(block_on(stream.download(&y))?, [7]);
+/// # Ok::<(), wakeline::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[expect(clippy::exhaustive_structs, reason = "users write `Uniform(&x)`")]
+pub struct Uniform<B>(pub B);
+
 /// Passes a buffer that the kernel overwrites: it writes every element, and reads none before it has.
 ///
 /// So the old contents do not matter. They may be [uninitialised](crate::Stream::uninit), which has an
@@ -80,8 +111,8 @@ pub struct Out<B>(pub B);
 pub struct Shared(pub usize);
 
 /// One argument: `&buffer` or a [`Slice`] to read, `&mut buffer` or a [`SliceMut`] to write, an
-/// [`Out`], an [`Untracked`](crate::Untracked), a fixed-width number, a [`Value`], or [`Shared`] memory. A
-/// graph's builder also takes a [`Param`], and a replay a [`Grid`].
+/// [`Out`], an [`Untracked`](crate::Untracked), a [`Uniform`], a fixed-width number, a [`Value`], or
+/// [`Shared`] memory. A graph's builder also takes a [`Param`], and a replay a [`Grid`].
 ///
 /// Your own type can stand for one of those:
 ///
@@ -219,8 +250,8 @@ impl<'a> ArgList<'a> {
                 None => tracked.push((span, span.untracked_access())),
             }
         }
-        let Arguments { values, tracked_scalar, for_graph, shared, .. } = args;
-        call(Arguments { values, uses, tracked, tracked_scalar, for_graph, shared })
+        let Arguments { values, tracked_scalar, for_graph, shared, uniforms, .. } = args;
+        call(Arguments { values, uses, tracked, tracked_scalar, for_graph, shared, uniforms })
     }
 }
 
@@ -276,6 +307,12 @@ macro_rules! buffers {
         $(impl<'a, T: Element> Arg<'a> for $read {
             fn add_to(self, list: &mut ArgList<'a>) {
                 list.push_buffer::<T>(Slice::from(self).span, Access::Read, false);
+            }
+        })*
+        $(impl<'a, T: Element> Arg<'a> for Uniform<$read> {
+            fn add_to(self, list: &mut ArgList<'a>) {
+                list.0.uniforms.push(list.0.values.len() as u32);
+                self.0.add_to(list);
             }
         })*
         $(impl<'a, T: Element> Arg<'a> for $written {

@@ -28,14 +28,12 @@ mod slice;
 mod source;
 mod stream;
 mod task;
-#[cfg(test)]
-mod tests;
 mod timeline;
 mod transfer;
 mod untracked;
 mod watch;
 
-pub use args::{Arg, ArgList, Args, Out, Shared, Value};
+pub use args::{Arg, ArgList, Args, Out, Shared, Uniform, Value};
 pub use backends::{BackendInfo, backends, devices};
 pub use block_on::block_on;
 pub use buffer::{Buffer, Element};

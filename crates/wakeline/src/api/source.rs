@@ -85,8 +85,17 @@ impl Source {
         self.with_text(Language::Hip, text.as_ref())
     }
 
-    /// Sets the WGSL, for Vulkan and Metal. Buffers bind to group 0 in argument order. The scalars,
-    /// wherever they stand among the arguments, are the members of one uniform at the next binding.
+    /// Sets the WGSL, for Vulkan and Metal.
+    ///
+    /// Storage bindings take a launch's buffers, in the order of their groups and bindings. Uniforms take
+    /// its other arguments in that order: each field by field, as one [`Value`](crate::Value), or as a
+    /// [`Uniform`](crate::Uniform), which has an example. The arguments cover the bindings that the entry
+    /// point uses or, if no two variables share a binding, all that the text declares.
+    ///
+    /// One more form of call is tried before those, where a kernel uses only group 0 and its one uniform
+    /// comes last: a buffer for each of the bindings 0, 1, 2…, used or not, and the uniform's values.
+    ///
+    /// [`define`](Self::define) sets an `override`, by its name or its `@id`.
     pub fn wgsl(self, text: impl AsRef<str>) -> Self {
         self.with_text(Language::Wgsl, text.as_ref())
     }
@@ -125,8 +134,11 @@ impl Source {
         self.with_text(Language::Ptx, text.as_ref())
     }
 
-    /// Sets the SPIR-V, which Vulkan takes before any WGSL. It binds as [WGSL](Self::wgsl) does,
-    /// and may also take its scalars as push constants.
+    /// Sets the SPIR-V, which Vulkan takes before any WGSL. It binds as [WGSL](Self::wgsl) does, and its
+    /// push constants take the values after those of the last uniform. [`define`](Self::define) sets a
+    /// specialisation constant, by its name or its id.
+    ///
+    /// Unlike WGSL, it cannot run more blocks than the device's `maxComputeWorkGroupCount`, which is often 65,535.
     ///
     /// # Safety
     /// It is valid: drivers do not check it fully.

@@ -26,6 +26,8 @@ pub(crate) struct Arguments<'a> {
     pub for_graph: Vec<(usize, ForGraph)>,
     /// The `Shared` arguments. They are not among `values`, as most back ends only add them up.
     pub shared: Vec<SharedArgument>,
+    /// The indices in `values` of the buffers that give a uniform.
+    pub uniforms: SmallVec<[u32; 4]>,
 }
 
 /// An argument that only has a meaning with a graph.
@@ -44,14 +46,20 @@ impl<'a> Arguments<'a> {
         Some(&self.for_graph[found.ok()?].1)
     }
 
+    /// Whether the argument at `place` is a buffer that gives a uniform.
+    #[inline]
+    pub fn is_uniform(&self, place: usize) -> bool {
+        self.uniforms.contains(&(place as u32))
+    }
+
     /// The buffers, each with its place among the arguments.
-    fn buffers(&self) -> impl Iterator<Item = (usize, &Span<'a>)> {
+    pub(super) fn buffers(&self) -> impl Iterator<Item = (usize, &Span<'a>)> {
         let is_buffer = |index: &usize| matches!(self.values[*index], Argument::Buffer { .. });
         (0..self.values.len()).filter(is_buffer).zip(self.uses.iter().map(|(span, _)| span))
     }
 
     /// The place of `values[index]` among all that the user gave, which is what an error names.
-    fn place_of(&self, index: usize) -> usize {
+    pub(super) fn place_of(&self, index: usize) -> usize {
         self.shared.iter().fold(index, |place, shared| place + usize::from(shared.place <= place))
     }
 
@@ -120,12 +128,6 @@ impl<'a> Arguments<'a> {
             )))
         };
         let Some(params) = &kernel.params else { return Ok(()) };
-        if let [Parameter::Binding { .. } | Parameter::Member { .. }, ..] = params[..] {
-            return super::bindings::check(params, self).or_else(|wrong| match wrong {
-                (Some(index), why) => refuse(index, format_args!("{why}")),
-                (None, why) => Err(Error::invalid(format_args!("kernel {name:?} {why}"))),
-            });
-        }
         shared::check_count(kernel, &self.shared)?;
         if params.len() != self.values.len() {
             return Err(self.wrong_count(kernel, params.len()));

@@ -4,11 +4,11 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use wakeline_hal::{Argument, Command, Compiled, Launch, Result, SharedArgument};
+use wakeline_hal::{Argument, Command, Compiled, Destinations, Launch, Result, SharedArgument};
 
 use super::grid::Geometry;
 use super::tracking::Use;
-use super::{Access, Arguments, DeviceRef, Grid, Placeholder, Span, StreamState};
+use super::{Access, Arguments, DeviceRef, Grid, Placeholder, Span, StreamState, bindings};
 
 /// A fill that the driver cannot do starts from about this many bytes, staged on the host.
 const SEED: usize = 16 << 10;
@@ -52,24 +52,27 @@ pub(crate) fn launch(
     grid: Grid,
     args: Arguments<'_>,
 ) -> Result<()> {
-    check_launch(&stream, kernel, &args)?;
+    let to = check_launch(&stream, kernel, &args)?;
     let geometry = grid.resolve(&kernel.0.info, &args.shared)?;
-    let launch = geometry.map(|it| launch_over(it, kernel.0, args.values, args.shared));
+    let launch = geometry.map(|it| launch_over(it, kernel.0, args.values, args.shared, to));
     stream.accept_call(launch, &args.uses, &args.tracked)
 }
 
-/// Checks all of a launch but its grid.
+/// Checks all of a launch but its grid. If the kernel has bindings, says which of them each argument goes to.
 #[inline]
 pub(super) fn check_launch<S: Sink>(
     sink: &S,
     (kernel, device): KernelOn<'_>,
     args: &Arguments<'_>,
-) -> Result<()> {
+) -> Result<Destinations> {
     let name = &kernel.info.name;
     sink.device().check_owns(device, format_args!("{name:?} is a kernel"), S::NAME)?;
     args.check_usable(sink, format_args!("kernel {name:?}"))?;
     args.check_starts(name, &sink.device().info)?;
-    args.check_params(&kernel.info)
+    match &kernel.info.bindings {
+        Some(bindings) => bindings::bind(&kernel.info, bindings, args),
+        None => args.check_params(&kernel.info).map(|()| Destinations::new()),
+    }
 }
 
 #[inline]
@@ -78,6 +81,7 @@ pub(super) fn launch_over(
     kernel: &Arc<Compiled>,
     args: SmallVec<[Argument; 4]>,
     shared_args: Vec<SharedArgument>,
+    destinations: Destinations,
 ) -> Command {
     Command::Launch(Box::new(Launch {
         kernel: kernel.clone(),
@@ -86,6 +90,7 @@ pub(super) fn launch_over(
         shared,
         shared_args,
         args,
+        destinations,
     }))
 }
 

@@ -15,6 +15,7 @@ use super::backlog::Limits;
 use super::pool::{Bounds, Pool};
 use super::quota::Quota;
 use super::stream::StreamState;
+use super::variants::Compiling;
 use crate::reactor::{Hosts, Pacer, Reactor};
 use wakeline_hal::support::sync::Mutex;
 use wakeline_hal::support::threads::ThreadPool;
@@ -47,6 +48,7 @@ pub(crate) struct DeviceState {
     pub graph_form: GraphForm,
     pub pacer: Arc<Pacer>,
     pub streams: Mutex<Slab<Weak<StreamState>>>,
+    pub(super) compiling: Compiling,
     /// Room for the user's streams.
     pub quota: Arc<Quota>,
     failure: OnceLock<Error>,
@@ -101,6 +103,7 @@ impl DeviceRef {
             graph_form: settings.graph_form,
             pacer: Arc::new(Pacer::new(plan)),
             streams: Mutex::default(),
+            compiling: Mutex::default(),
             quota: Quota::new(settings.stream_limit),
             failure: Default::default(),
             failure_spread: Default::default(),

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use wakeline_core::Signature;
 use wakeline_hal::support::unique_id;
 use wakeline_hal::{
-    Argument, Command, Error, Foreign, Hole, Parameter, Part, Region, Result, SLICE_ALIGN, Type,
+    Argument, Command, Destination, Error, Foreign, Hole, Part, Region, Result, SLICE_ALIGN, Type,
 };
 
 use super::calls::{self, KernelOn, Sink};
@@ -18,7 +18,9 @@ use super::op::load;
 use super::placeholder::StandsFor;
 use super::replay::{Filler, Template};
 use super::tracking::{Named, Use};
-use super::{Access, Allocation, Arguments, DeviceRef, ForGraph, Grid, Placeholder, Span};
+use super::{
+    Access, Allocation, Arguments, DeviceRef, ForGraph, Grid, Placeholder, Span, variants,
+};
 use crate::reactor::Point;
 
 /// The most commands in a graph.
@@ -31,22 +33,23 @@ pub(crate) struct Draft {
     inputs: Vec<Input>,
     /// The real buffers that the commands name, by address, each with the commands' combined access.
     named: BTreeMap<usize, (Named, Access)>,
-    /// The points at which workers will have staged the patterns of the fills that the driver cannot do.
-    seeds: Vec<Point>,
+    /// The points at which workers will have staged the patterns of the fills that the driver cannot do,
+    /// and compiled the variants of kernels that the launches need.
+    ready_at: Vec<Point>,
     /// Why a placeholder could not be made. The calls that make them cannot fail themselves.
     mistake: Option<Error>,
 }
 
 impl Draft {
     pub fn new(device: &DeviceRef) -> Self {
-        let (template, inputs, named, seeds) = Default::default();
+        let (template, inputs, named, ready_at) = Default::default();
         Self {
             id: unique_id(),
             device: device.clone(),
             template,
             inputs,
             named,
-            seeds,
+            ready_at,
             mistake: None,
         }
     }
@@ -90,7 +93,7 @@ impl Draft {
 
     pub fn launch(&mut self, kernel: KernelOn<'_>, grid: Grid, args: Arguments<'_>) -> Result<()> {
         let (info, varies) = (&kernel.0.info, grid.placeholder()?);
-        calls::check_launch(self, kernel, &args)?;
+        let to = calls::check_launch(self, kernel, &args)?;
         let geometry = match varies {
             Some(grid) => {
                 self.check_placeholder(grid, format_args!("the grid of kernel {:?}", info.name))?;
@@ -102,18 +105,28 @@ impl Draft {
             None => grid.resolve(info, &args.shared)?,
         };
         let Some(geometry) = geometry else { return self.check() };
-        let launch = calls::launch_over(geometry, kernel.0, args.values, args.shared);
+        let bound = Vec::from_iter(args.buffers().filter_map(|(at, it)| Some((*to.get(at)?, *it))));
+        let launch = calls::launch_over(geometry, kernel.0, args.values, args.shared, to);
         let command = self.add(launch, &[&args.uses, &*args.tracked].concat())?;
+        if let Command::Launch(launch) = &self.template.commands[command] {
+            self.ready_at.extend(variants::needed_by(&self.device, launch, launch.blocks));
+        }
         self.add_params(command, &args.for_graph);
         if let Some(Placeholder { stands_for: StandsFor::Input(input), .. }) = varies {
             let filler = Filler::Grid(self.template.grids.len());
             self.template.grids.push((command, input));
             self.template.holes.push((Hole { command, part: Part::Grid, input }, filler));
         }
-        for (param, (span, _)) in info.params.iter().flatten().zip(&args.uses) {
-            let writes_words = matches!(param, Parameter::Binding { written: true, .. });
-            if let Some(Some(used)) = self.slot_of(span) {
-                used.overruns |= writes_words && !span.bytes.is_multiple_of(4);
+        for (to, span) in bound {
+            let (Some(Some(used)), Some(all)) = (self.slot_of(&span), &info.bindings) else {
+                continue;
+            };
+            match to {
+                Destination::Storage(at) if all.used.buffers[usize::from(at)].written => {
+                    used.overruns |= !span.bytes.is_multiple_of(4);
+                }
+                Destination::Uniform(_) => used.align = used.align.max(all.uniform_align),
+                _ => {}
             }
         }
         Ok(())
@@ -199,7 +212,10 @@ impl Draft {
         self.device.graph_form.check(&self.device)?;
         let named = Vec::from_iter(self.named.into_values());
         self.template.named = named.iter().filter_map(|(named, _)| named.0.block.clone()).collect();
-        Ok((GraphState::new(self.id, self.device, self.template, self.inputs, named), self.seeds))
+        Ok((
+            GraphState::new(self.id, self.device, self.template, self.inputs, named),
+            self.ready_at,
+        ))
     }
 }
 
@@ -242,7 +258,7 @@ impl Sink for Draft {
         let (block, ready) = staged.inspect_err(|error| self.device.note(error))?;
         let from = Region { block, offset: 0, bytes: seed.len() };
         self.add(Command::Repeat { from, to }, &[(span, span.replaced())])?;
-        self.seeds.extend(ready);
+        self.ready_at.extend(ready);
         Ok(())
     }
 }

@@ -10,12 +10,12 @@ use wakeline_hal::{Argument, Command, Error, ErrorKind, Result, Type};
 use super::arguments::check_start;
 use super::backlog::Cost;
 use super::calls::Sink;
-use super::op::{Action, Op, load_over};
+use super::op::{Action, Need, Op, load_over};
 use super::replay::{Replay, StreamCopy, Template};
 use super::tracking::{Accesses, Named, Use, merge};
 use super::{
     Access, Arguments, DeviceRef, DeviceState, ForGraph, Placeholder, Span, StreamState,
-    release_after,
+    release_after, variants,
 };
 
 /// How a device replays graphs. Every form gives the same results.
@@ -104,6 +104,7 @@ impl GraphState {
             return stream.accept(None, &[]);
         }
         let (mut loads, mut grids) = (Cow::from(&self.template.loads), Vec::new());
+        let mut needs = Vec::new();
         for (command, input) in &self.template.grids {
             let (Command::Launch(launch), Some(ForGraph::Grid(grid))) =
                 (&self.template.commands[*command], args.for_graph_at(*input))
@@ -112,6 +113,9 @@ impl GraphState {
             };
             let geometry = grid.resolve(&launch.kernel.info, &launch.shared_args)?;
             loads.to_mut()[*command] = load_over(launch, geometry.unwrap_or_default());
+            let variant =
+                geometry.and_then(|it| variants::needed_by(&self.device, launch, it.blocks));
+            needs.extend(variant.map(Need::Outcome));
             grids.push(geometry);
         }
         for (input, value) in self.inputs.iter().zip(&mut args.values) {
@@ -129,7 +133,7 @@ impl GraphState {
             written: false,
         }));
         let copy = self.copy_for(stream)?;
-        let needs = copy.scratch_needs();
+        needs.extend(copy.scratch_needs());
         let replay = Replay::new(copy, args.values, grids);
         let (op, cost) = (
             Op::after(needs, Action::Replay(Box::new(replay))),
@@ -247,7 +251,7 @@ fn add_slot<'a>(
     check_start(offset, &allocation.device.info)?;
     if !span.start().is_multiple_of(used.align) {
         return Err(format!(
-            "is a slice at byte {}, and the graph uses it as a type that is aligned to {}",
+            "is a slice at byte {}, and the graph uses it as a uniform or a type that is aligned to {}",
             span.start(),
             used.align
         ));

@@ -156,7 +156,8 @@ impl Grid {
             let limit = kernel.max_blocks_name.unwrap_or("the limit");
             return refuse(format_args!(
                 "cannot run {blocks:?} blocks: {limit} is {max_blocks:?}, and the count of \
-                 threads must not overflow"
+                 threads must not overflow; spread the blocks over more sides with Grid::new, or have \
+                 each thread loop over several elements"
             ));
         }
         if blocks.iter().zip(block).any(|(blocks, side)| blocks * side > *max_grid_threads) {

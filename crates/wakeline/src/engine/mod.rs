@@ -5,7 +5,7 @@
 //! |---|---|
 //! | `device` | What the handles of one device share: its back end, pools and threads. |
 //! | `calls`, `arguments`, `bindings`, `grid`, `shared` | Validate a user's call, and turn it into a command. |
-//! | `program`, `nesting`, `lacking` | Build kernels, and explain a build that fails. |
+//! | `program`, `nesting`, `lacking`, `variants` | Build kernels, and explain a build that fails. |
 //! | `pool`, `shelves`, `staging` | Memory, and copies that pass through the host's. |
 //! | `parts` | Buffers made of memory that is already there: parts, untracked buffers and imports. |
 //! | `tracking` | A buffer's last write and reads, from which an operation learns what it must wait for. |
@@ -44,6 +44,7 @@ mod shelves;
 mod staging;
 mod stream;
 mod tracking;
+mod variants;
 
 pub(crate) use arguments::{Arguments, ForGraph};
 pub(crate) use backlog::Limits;

@@ -9,7 +9,9 @@ use super::calls::{self, Sink};
 use super::held::Held;
 use super::op::{Action, Need, Op};
 use super::tracking::Use;
-use super::{Access, Allocation, DeviceRef, Limits, Placeholder, Span, StreamHandle, StreamState};
+use super::{
+    Access, Allocation, DeviceRef, Limits, Placeholder, Span, StreamHandle, StreamState, variants,
+};
 use crate::reactor::Point;
 
 /// Host memory for one copy, unless it is empty, and the point from which it is usable.
@@ -27,7 +29,7 @@ impl Sink for &Arc<StreamState> {
     fn accept(&mut self, command: Option<Command>, uses: &[Use<'_>]) -> Result<()> {
         self.check()?;
         let uses = if command.is_some() { uses } else { &[] };
-        let op = Op::new(command.map_or(Action::Nothing, Action::Driver));
+        let op = command.map_or_else(|| Op::new(Action::Nothing), |it| self.op_for(it));
         self.submit(op, uses, 0, false)
     }
 
@@ -37,6 +39,17 @@ impl Sink for &Arc<StreamState> {
 }
 
 impl StreamState {
+    /// The operation for a user's command. A launch may have to wait for a variant of its kernel.
+    #[inline]
+    fn op_for(&self, command: Command) -> Op {
+        let compiled = match &command {
+            Command::Launch(launch) => variants::needed_by(&self.device, launch, launch.blocks),
+            _ => None,
+        };
+        let needs = compiled.map_or_else(Vec::new, |point| vec![Need::Outcome(point)]);
+        Op::after(needs, Action::Driver(command))
+    }
+
     /// Takes a launch or a closure, or empty work, which uses and may track these buffers.
     #[inline]
     pub fn accept_call(
@@ -49,7 +62,7 @@ impl StreamState {
             Some(command) if !tracked.is_empty() => {
                 self.check()?;
                 let blocks = tracked.iter().filter_map(|(span, _)| span.region());
-                let mut op = Op::new(Action::Driver(command));
+                let mut op = self.op_for(command);
                 op.tracked = Some(Box::new(Held(blocks.map(|it| it.block as _).collect())));
                 self.submit(op, &[uses, tracked].concat(), 0, false)
             }

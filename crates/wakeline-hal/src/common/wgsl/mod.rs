@@ -1,7 +1,6 @@
 //! WGSL, as far as Vulkan and Metal share it: parsing, validation and reflection.
 //!
-//! A kernel's interface is the bindings that its entry point uses. Buffers bind to group 0 in
-//! argument order, and the scalars are the members of one uniform struct at the next binding.
+//! Vulkan's reader of SPIR-V shares `layout` and `constants`.
 #![cfg_attr(
     not(all(
         feature = "vulkan",
@@ -11,6 +10,7 @@
     allow(dead_code, unused_imports, reason = "each back end uses a part")
 )]
 
+pub(crate) mod constants;
 mod layout;
 mod reflect;
 #[cfg(test)]
@@ -18,25 +18,26 @@ mod tests;
 
 use std::fmt::Display;
 
-pub(crate) use layout::{Binding, Layout, Limit, Member, ShaderLimits};
+use constants::{Constant, Defines, Kind};
+pub(crate) use layout::{Contents, Layout, ShaderLimits, Storage, Variable};
 use naga::back::PipelineConstants;
-use naga::back::pipeline_constants::process_overrides;
+use naga::back::pipeline_constants::{PipelineConstantError, process_overrides};
 use naga::proc::{BoundsCheckPolicies, BoundsCheckPolicy};
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
-use naga::{Module, ShaderStage};
+use naga::{Module, ResourceBinding, ScalarKind, ShaderStage, TypeInner};
 
-use crate::{Error, ErrorKind, KernelInfo, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// What diagnostics call the source.
 const PATH: &str = "wgsl";
 
 /// One compute entry point, ready for one of naga's writers.
 pub(crate) struct Shader {
-    /// Holds this entry point alone, and only what it uses. Overrides have their default values.
+    /// Holds this entry point alone. Overrides have their values, and each variable that the entry point
+    /// uses is in group 0, with its slot for a binding.
     pub module: Module,
     pub analysis: ModuleInfo,
     pub layout: Layout,
-    pub info: KernelInfo,
 }
 
 /// An access outside a buffer reads zero and writes nothing. Any other index is clamped.
@@ -56,36 +57,87 @@ pub(crate) fn validator(allowed: Capabilities) -> Validator {
     validator
 }
 
-/// Every compute entry point of `code`, for a device with these capabilities and limits.
+/// Every compute entry point of `code` by its name, for a device with these capabilities and limits. One
+/// that the device cannot run has the reason in its place.
 pub(crate) fn compile(
     code: &[u8],
+    defines: &Defines,
     allowed: Capabilities,
     limits: &ShaderLimits,
-) -> Result<Vec<Shader>> {
+) -> Result<Vec<(String, Result<Shader>)>> {
     let text = String::from_utf8_lossy(code);
-    let module = naga::front::wgsl::parse_str(&text)
+    let all = naga::front::wgsl::parse_str(&text)
         .map_err(|error| did_not_compile(error.emit_to_string_with_path(&text, PATH)))?;
-    let analysis = validator(allowed)
-        .validate(&module)
-        .map_err(|error| did_not_compile(error.emit_to_string_with_path(&text, PATH)))?;
-    let kernels = module.entry_points.iter().filter(|entry| entry.stage == ShaderStage::Compute);
-    kernels.map(|entry| single_out(&module, &analysis, &entry.name, limits)).collect()
+    let validate = |module: &Module, allowed| {
+        let checked = validator(allowed).validate(module);
+        checked.map_err(|error| did_not_compile(error.emit_to_string_with_path(&text, PATH)))
+    };
+    // If only some entry points need what the device lacks, the others can still run.
+    let (analysis, is_all_allowed) = match validate(&all, allowed) {
+        Ok(analysis) => (analysis, true),
+        Err(_) => (validate(&all, Capabilities::all())?, false),
+    };
+    let values = overrides(&all, defines)?;
+    let single_out = |name: &str| {
+        let entry = Some((ShaderStage::Compute, name));
+        let (module, analysis) = process_overrides(&all, &analysis, entry, &values)
+            .map_err(|error| override_failed(&all, name, &error))?;
+        let (mut module, analysis) = (module.into_owned(), analysis.into_owned());
+        if !is_all_allowed {
+            validate(&module, allowed)?;
+        }
+        let layout = reflect::layout(&all, &module, &analysis, limits)?;
+        for (handle, global) in module.global_variables.iter_mut() {
+            let at = global.binding.filter(|_| !analysis.get_entry_point(0)[handle].is_empty());
+            if let Some(binding) = at.and_then(|at| layout.slot(Some((at.group, at.binding)))) {
+                global.binding = Some(ResourceBinding { group: 0, binding });
+            }
+        }
+        Ok(Shader { module, analysis, layout })
+    };
+    let kernels = all.entry_points.iter().filter(|entry| entry.stage == ShaderStage::Compute);
+    Ok(kernels.map(|entry| (entry.name.clone(), single_out(&entry.name))).collect())
 }
 
-fn single_out(
-    all: &Module,
-    analysis: &ModuleInfo,
-    name: &str,
-    limits: &ShaderLimits,
-) -> Result<Shader> {
-    let entry = Some((ShaderStage::Compute, name));
-    let (module, analysis) = process_overrides(all, analysis, entry, &PipelineConstants::default())
-        .map_err(|error| {
-            refuse(name, format_args!("needs a default for each override: {error}"))
-        })?;
-    let (module, analysis) = (module.into_owned(), analysis.into_owned());
-    let layout = reflect::layout(&module, &analysis)?;
-    Ok(Shader { info: layout.kernel_info(limits)?, module, analysis, layout })
+/// The values that `defines` give the overrides of `module`.
+fn overrides(module: &Module, defines: &Defines) -> Result<PipelineConstants> {
+    let mut values = PipelineConstants::default();
+    for (_, it) in module.overrides.iter() {
+        let (Some(name), TypeInner::Scalar(scalar)) = (&it.name, &module.types[it.ty].inner) else {
+            continue;
+        };
+        let bits = u32::from(scalar.width) * 8;
+        let kind = match scalar.kind {
+            ScalarKind::Bool => Kind::Bool,
+            ScalarKind::Sint => Kind::Signed(bits),
+            ScalarKind::Uint => Kind::Unsigned(bits),
+            _ => Kind::Float(bits),
+        };
+        let keys = (&[name.as_str()][..], it.id.map(u32::from));
+        let value = match constants::find(defines, "override", keys, kind)? {
+            // An integer override has at most 32 bits, so this is exact.
+            Some(Constant::Integer(whole)) => whole as f64,
+            Some(Constant::Float(real)) => real,
+            None => continue,
+        };
+        // naga knows an override that has an id by that alone.
+        values.insert(it.id.map_or_else(|| name.clone(), |id| id.to_string()), value);
+    }
+    Ok(values)
+}
+
+fn override_failed(module: &Module, kernel: &str, error: &PipelineConstantError) -> Error {
+    let PipelineConstantError::MissingValue(key) = error else {
+        let causes = std::iter::successors(Some(error as &dyn std::error::Error), |it| it.source());
+        let why = Vec::from_iter(causes.map(ToString::to_string)).join(": ");
+        return refuse(kernel, format_args!("cannot be built with its overrides' values: {why}"));
+    };
+    let by_id =
+        module.overrides.iter().find(|(_, it)| it.id.is_some() && it.id == key.parse().ok());
+    let name = by_id.and_then(|(_, it)| it.name.as_ref()).unwrap_or(key);
+    let why =
+        format_args!("has no value or default for override {name:?}: add .define({name:?}, …)");
+    refuse(kernel, why)
 }
 
 /// The error for WGSL that naga refuses, in its reader or in a writer.

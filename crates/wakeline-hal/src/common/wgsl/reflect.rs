@@ -1,52 +1,67 @@
 //! Reads an entry point's interface from naga's module.
 
+use std::collections::HashSet;
+
+use naga::common::wgsl::TypeContext;
 use naga::valid::{GlobalUse, ModuleInfo};
-use naga::{AddressSpace, ArraySize, Handle, Module, ScalarKind, Type, TypeInner};
+use naga::{AddressSpace, ArraySize, GlobalVariable, Handle, Module, ScalarKind, Type, TypeInner};
 
-use super::{Binding, Layout, Member, refuse};
-use crate::{Number, Result};
+use super::{Contents, Layout, ShaderLimits, Storage, Variable, refuse};
+use crate::{Field, Number, Result};
 
-/// The layout of the module's only entry point.
-pub(super) fn layout(module: &Module, analysis: &ModuleInfo) -> Result<Layout> {
+/// The layout of the only entry point of `module`, which was singled out of the file's module, `all`.
+pub(super) fn layout(
+    all: &Module,
+    module: &Module,
+    analysis: &ModuleInfo,
+    limits: &ShaderLimits,
+) -> Result<Layout> {
     let (entry, uses) = (&module.entry_points[0], analysis.get_entry_point(0));
-    let (name, block) = (&entry.name, entry.workgroup_size.map(|side| side as usize));
-    let mut layout = Layout { name: name.clone(), block, ..Layout::default() };
-    let (mut buffers, mut scalars_at) = (Vec::new(), None);
-    for (handle, global) in module.global_variables.iter() {
-        if uses[handle].is_empty() {
-            continue;
-        }
-        let variable = global.name.as_deref().unwrap_or_default();
-        let misused = |why: &str| Err(refuse(name, format_args!("uses {variable:?}, {why}")));
-        let single = !matches!(module.types[global.ty].inner, TypeInner::BindingArray { .. });
-        match (global.space, &global.binding) {
-            (AddressSpace::Private, _) => {}
+    let (mut variables, mut shared, mut names) = (Vec::new(), 0, HashSet::new());
+    for (handle, global) in module.global_variables.iter().filter(|(it, _)| !uses[*it].is_empty()) {
+        names.insert(&global.name);
+        match global.space {
+            AddressSpace::Private => {}
             // WebGPU rounds each workgroup variable up to 16 bytes when it counts them against the limit.
-            (AddressSpace::WorkGroup, _) => {
-                layout.shared += size(module, global.ty).next_multiple_of(16);
-            }
-            (_, Some(at)) if at.group != 0 => return misused("which must be in @group(0)"),
-            (AddressSpace::Storage { .. }, Some(at)) if single => {
-                let binding = Binding {
-                    written: uses[handle].intersects(GlobalUse::WRITE | GlobalUse::ATOMIC),
-                    least: least(module, global.ty),
-                    with_one: with_one(module, global.ty),
-                    measured: uses[handle].contains(GlobalUse::QUERY),
-                };
-                buffers.push((at.binding, binding));
-            }
-            (AddressSpace::Uniform, Some(at)) if single => {
-                if scalars_at.replace(at.binding).is_some() {
-                    return misused("a second uniform: put all its scalars in one struct");
-                }
-                layout.scalars = members(module, global.ty);
-                layout.scalar_bytes = size(module, global.ty);
-            }
-            _ => return misused("but an argument is a storage buffer or part of a uniform"),
+            AddressSpace::WorkGroup => shared += size(module, global.ty).next_multiple_of(16),
+            _ => variables.push(variable(module, global, uses[handle]).ok_or_else(|| {
+                let why = "but an argument is a storage buffer or a uniform";
+                refuse(&entry.name, format_args!("uses {}, {why}", label(global)))
+            })?),
         }
     }
-    layout.bind(&buffers, scalars_at)?;
-    Ok(layout)
+    let unused = all.global_variables.iter().filter(|(_, it)| !names.contains(&it.name));
+    variables.extend(unused.filter_map(|(_, global)| variable(all, global, GlobalUse::empty())));
+    let block = entry.workgroup_size.map(|side| side as usize);
+    Layout::new(&entry.name, block, shared, variables, limits)
+}
+
+fn label(global: &GlobalVariable) -> String {
+    let name = global.name.as_deref().unwrap_or_default();
+    match global.binding {
+        Some(at) => format!("{name:?} at @group({}) @binding({})", at.group, at.binding),
+        None => format!("{name:?}"),
+    }
+}
+
+/// `global`, which the entry point `uses` in these ways, if it is one storage buffer or one uniform.
+fn variable(module: &Module, global: &GlobalVariable, uses: GlobalUse) -> Option<Variable> {
+    let (at, ty, used) = (global.binding?, global.ty, !uses.is_empty());
+    let contents = match global.space {
+        _ if matches!(module.types[ty].inner, TypeInner::BindingArray { .. }) => return None,
+        AddressSpace::Storage { .. } => Contents::Storage(Storage {
+            written: uses.intersects(GlobalUse::WRITE | GlobalUse::ATOMIC),
+            least: least(module, ty),
+            with_one: with_one(module, ty),
+            measured: uses.contains(GlobalUse::QUERY),
+        }),
+        AddressSpace::Uniform => {
+            Contents::Uniform { bytes: size(module, ty), fields: fields(module, ty) }
+        }
+        _ => return None,
+    };
+    let at = Some((at.group, at.binding));
+    Some(Variable { at, label: label(global), used, numbered: used, contents })
 }
 
 fn size(module: &Module, ty: Handle<Type>) -> usize {
@@ -77,20 +92,21 @@ fn with_one(module: &Module, ty: Handle<Type>) -> usize {
     }
 }
 
-/// A uniform that is no struct is its own only member.
-fn members(module: &Module, ty: Handle<Type>) -> Vec<Member> {
-    let member = |offset: u32, ty: Handle<Type>| {
+/// A uniform that is no struct is its own only field.
+fn fields(module: &Module, ty: Handle<Type>) -> Vec<Field> {
+    let field = |name: Option<String>, offset: u32, ty: Handle<Type>| {
         let number = match module.types[ty].inner {
             TypeInner::Scalar(scalar) if scalar.kind == ScalarKind::Float => Some(Number::Float),
             TypeInner::Scalar(_) => Some(Number::Integer),
             _ => None,
         };
-        Member { offset: offset as usize, size: size(module, ty), number }
+        let (name, type_name) = (name.unwrap_or_default(), module.to_ctx().type_to_string(ty));
+        Field { name, type_name, offset: offset as usize, size: size(module, ty), number }
     };
     match &module.types[ty].inner {
         TypeInner::Struct { members, .. } => {
-            members.iter().map(|field| member(field.offset, field.ty)).collect()
+            members.iter().map(|it| field(it.name.clone(), it.offset, it.ty)).collect()
         }
-        _ => vec![member(0, ty)],
+        _ => vec![field(None, 0, ty)],
     }
 }

@@ -228,6 +228,7 @@ impl Backend for Driver {
             max_block: [1; 3],
             max_blocks: [1; 3],
             max_blocks_name: None,
+            bindings: None,
             max_grid_threads: 1,
             linear_block: 1,
             fixed_block: None,
