@@ -9,6 +9,7 @@ cases! {
         a_replay_is_one_operation_of_the_run_ahead,
         only_streams_that_need_the_skipped_work_fail,
         skipped_memory_comes_back_while_another_stream_is_stuck,
+        a_skipped_write_keeps_its_place_among_the_writes_of_a_buffer,
         a_call_that_has_begun_ends_well,
         a_cancel_hides_no_earlier_fault,
     ],
@@ -127,6 +128,21 @@ fn skipped_memory_comes_back_while_another_stream_is_stuck(cx: &Context) -> Outc
         }
         Ok(())
     })
+}
+
+fn a_skipped_write_keeps_its_place_among_the_writes_of_a_buffer(cx: &Context) -> Outcome {
+    let (device, first) = cx.open()?;
+    let (skipped, last, mut x) = (device.stream()?, device.stream()?, first.zeros::<u32>(2)?);
+    let held = gate(&first)?;
+    first.fill(&mut x, 1)?;
+    skipped.fill(x.slice_mut(..1)?, 2)?;
+    skipped.cancel();
+    last.fill(&mut x, 3)?;
+    assert!(!last.record().wait_timeout(Duration::from_millis(50))?, "it passed the first write");
+    held.signal(1);
+    first.record().wait()?;
+    assert_eq!(read(&last, &x)?, [3, 3]);
+    Ok(())
 }
 
 fn a_call_that_has_begun_ends_well(cx: &Context) -> Outcome {

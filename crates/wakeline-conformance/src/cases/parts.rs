@@ -236,7 +236,7 @@ fn one_call_takes_two_ranges_of_a_buffer(cx: &Context) -> Outcome {
 fn parts_of_parts_form_no_chain(cx: &Context) -> Outcome {
     let (_, stream) = cx.open()?;
     let mut part = counting(&stream, 2 * PAGE)?.split_at(PAGE)?.1;
-    for _ in 0..crate::scaled(200_000) {
+    for _ in 0..200_000 {
         part = part.split_at(0)?.1;
     }
     assert_eq!(read(&stream, part.slice(..1)?)?, [PAGE as u32]);

@@ -10,6 +10,7 @@ cases! {
     EachMode => [
         an_untracked_pool_orders_nothing_and_a_tracked_page_does,
         an_output_heals_only_a_whole_buffer,
+        a_call_waits_for_the_latest_of_its_pages,
     ],
     Once => [
         a_kernel_works_in_place,
@@ -64,6 +65,27 @@ fn an_untracked_pool_orders_nothing_and_a_tracked_page_does(cx: &Context) -> Out
         }
         Ok(())
     })
+}
+
+fn a_call_waits_for_the_latest_of_its_pages(cx: &Context) -> Outcome {
+    let (device, stream) = cx.open()?;
+    let (kernels, mut pages) =
+        (Kernels::build(&device)?, stream.zeros::<u32>(2 * PAGE)?.into_chunks(PAGE)?);
+    for order in [[0, 1], [1, 0]] {
+        let (writer, reader, mut gates) = (device.stream()?, device.stream()?, Vec::new());
+        for page in &mut pages {
+            gates.push(gate(&writer)?);
+            writer.fill(page, 1)?;
+        }
+        let mut args = ArgList::new();
+        args.track(&pages[order[0]]).track(&pages[order[1]]);
+        kernels.nothing_over(&reader, Grid::new(1, 1), args)?;
+        gates[0].signal(1);
+        read(&stream, &pages[0])?;
+        gates[1].fail("the later page");
+        fails(reader.record().wait(), ErrorKind::Timeline, &["the later page"]);
+    }
+    Ok(())
 }
 
 fn an_output_heals_only_a_whole_buffer(cx: &Context) -> Outcome {
