@@ -122,18 +122,21 @@ fn a_call_covers_the_used_bindings_or_the_declared_ones(cx: &Context) -> Outcome
         @group(0) @binding(2) var<storage, read_write> other: array<u32>;
         @group(0) @binding(3) var<storage, read_write> y: array<u32>;
         @group(1) @binding(0) var image: texture_2d<f32>;
-        @compute @workgroup_size(1) fn k() { y[0] = value; }
-        @compute @workgroup_size(1) fn rest() { other[0] = u32(spare.a); }";
-    let (k, mut y) = (build(&device, text)?, stream.zeros::<u32>(1)?);
-    let (mut other, none) = (stream.zeros::<u32>(1)?, stream.zeros::<u8>(0)?);
-    launch(&stream, &k, (7u32, &mut y))?;
-    assert_eq!(take(&stream, &mut y)?, [7]);
-    launch(&stream, &k, (1f32, 2f32, 8u32, &mut other, &mut y))?;
-    assert_eq!((take(&stream, &mut y)?, read(&stream, &other)?), (vec![8], vec![0]));
-    launch(&stream, &k, (Uniform(&none), 9u32, &none, &mut y))?;
-    assert_eq!(take(&stream, &mut y)?, [9]);
-    let between = launch(&stream, &k, (7u32, &none, &mut y));
-    fails(between, InvalidInput, &["argument 0", "a float", "\"a\" of \"spare\""]);
+        @compute @workgroup_size(1) fn k() { y[0] = value; }";
+    let rest = "@compute @workgroup_size(1) fn rest() { other[0] = u32(spare.a); }";
+    let (mut y, mut other) = (stream.zeros::<u32>(1)?, stream.zeros::<u32>(1)?);
+    let none = stream.zeros::<u8>(0)?;
+    // naga drops the unused variables only if there is another entry point.
+    for k in [build(&device, text)?, build(&device, &format!("{text} {rest}"))?] {
+        launch(&stream, &k, (7u32, &mut y))?;
+        assert_eq!(take(&stream, &mut y)?, [7]);
+        launch(&stream, &k, (1f32, 2f32, 8u32, &mut other, &mut y))?;
+        assert_eq!((take(&stream, &mut y)?, read(&stream, &other)?), (vec![8], vec![0]));
+        launch(&stream, &k, (Uniform(&none), 9u32, &none, &mut y))?;
+        assert_eq!(take(&stream, &mut y)?, [9]);
+        let between = launch(&stream, &k, (7u32, &none, &mut y));
+        fails(between, InvalidInput, &["argument 0", "a float", "\"a\" of \"spare\""]);
+    }
 
     let shared = format!("{text} @group(0) @binding(2) var<storage> again: u32;");
     let k = build(&device, &shared)?;

@@ -95,7 +95,7 @@ fn a_graphs_grid_grows_past_the_limit_and_shrinks_again(cx: &Context) -> Outcome
         [(GraphForm::Native, 2), (GraphForm::Native, 13), (GraphForm::Reference, 2)]
     {
         let ((device, stream, see), fixed) = (open(cx, form)?, [2 * MOST + 1, 2, 1]);
-        let mut graph = device.graph();
+        let (mut graph, before) = (device.graph(), shim::MODULES.load(SeqCst));
         let (a, grid) = (graph.param::<u32>(), graph.grid());
         let [mut y, mut z] = [(); 2].map(|()| graph.slot::<[u32; 4]>(LEN));
         graph.fill(&mut y, [0; 4])?;
@@ -106,6 +106,7 @@ fn a_graphs_grid_grows_past_the_limit_and_shrinks_again(cx: &Context) -> Outcome
             graph.launch(&see, Grid::new(fixed, 3), (a, &mut z))?;
         }
         let graph = block_on(graph.build())?;
+        assert_eq!(shim::MODULES.load(SeqCst), before + 1, "the build compiles for the fixed grid");
         let (mut y, mut z) = (stream.zeros::<[u32; 4]>(LEN)?, stream.zeros::<[u32; 4]>(LEN)?);
         for (a, blocks) in (1u32..).zip([first, MOST, MOST + 1, 3, 4 * MOST, 1]) {
             replay(&stream, &graph, (a, Grid::linear(3 * blocks), &mut y, &mut z))?;

@@ -60,17 +60,16 @@ fn an_unused_buffer_of_an_old_module_still_counts_by_number(cx: &Context) -> Out
     const DECORATE: u32 = 0x0004_0047;
     const BINDING: u32 = 33;
     const VARIABLE: u32 = 0x0004_003b;
-    let [old, _] = super::shaders::scale_modules()?;
-    // The uniform moves from binding 2 to 4, and an unused twin of binding 1 comes at 3.
+    // The kernel uses binding 0, and gets an unused twin of that at binding 2.
+    let old = words(TILED);
     let twin = old[3];
     let model = instructions(&old).find_map(|it| match *it {
-        [DECORATE, of, BINDING, 1] => Some(of),
+        [DECORATE, of, BINDING, _] => Some(of),
         _ => None,
     });
     let changed = instructions(&old).flat_map(|it| match *it {
-        [DECORATE, of, BINDING, 2] => vec![DECORATE, of, BINDING, 4],
         [DECORATE, of, what, at] if Some(of) == model => {
-            [it, &[DECORATE, twin, what, if what == BINDING { 3 } else { at }]].concat()
+            [it, &[DECORATE, twin, what, if what == BINDING { 2 } else { at }]].concat()
         }
         [VARIABLE, ty, id, class] if Some(id) == model => {
             [it, &[VARIABLE, ty, twin, class]].concat()
@@ -79,17 +78,15 @@ fn an_unused_buffer_of_an_old_module_still_counts_by_number(cx: &Context) -> Out
     });
     let module = Vec::from_iter([old[0], old[1], 0, twin + 1, 0].into_iter().chain(changed));
     let (device, stream) = cx.open()?;
-    let (k, one) = (block_on(device.build(source(&module)))?.kernel("main")?, Grid::linear(1));
-    let (x, mut spare) = (stream.upload(&[1f32])?, stream.zeros::<f32>(1)?);
-    let [mut a, mut b, mut c] = [stream.zeros::<f32>(1)?, stream.zeros(1)?, stream.zeros(1)?];
-    // SAFETY: the kernel reads `x[0]`, and writes one element of the next buffer.
+    let (k, one) = (block_on(device.build(source(&module)))?.kernel("tiled")?, Grid::linear(1));
+    let [mut a, mut b, mut spare] = [stream.zeros::<i32>(2)?, stream.zeros(2)?, stream.zeros(2)?];
+    // SAFETY: the kernel writes two elements of its first buffer.
     unsafe {
-        stream.launch(&k, one, (1u32, 2f32, &x, &mut a, &x, &mut spare))?;
-        stream.launch(&k, one, (1u32, 3f32, &x, &mut b, &mut spare))?;
-        stream.launch(&k, one, (1u32, 4f32, &x, &mut c))?;
+        stream.launch(&k, one, (&mut a, &b, &mut spare))?;
+        stream.launch(&k, one, (&mut b,))?;
     }
-    let held = [a, b, c, spare].map(|it| read(&stream, &it).map(|it| it[0]).ok());
-    assert_eq!(held, [2.0, 3.0, 4.0, 0.0].map(Some));
+    let held = [a, b, spare].map(|it| read(&stream, &it).map(|it| it[0]).ok());
+    assert_eq!(held, [5, 5, 0].map(Some));
     Ok(())
 }
 
