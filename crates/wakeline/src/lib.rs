@@ -42,7 +42,7 @@
 //! | Run the same step again and again | [`Device::graph`], [`Stream::replay`] |
 //! | Wait | [`Event`], [`Timeline`], [`WaitPlan`], [`block_on`], [`mod@executor`] |
 //! | Keep devices busy | [`Pipeline`], [`Workers`] |
-//! | Work with other libraries | [`Stream::enqueue`], [`Stream::adopt`], [`Device::import`], [`Watch`] |
+//! | Work with other libraries | [`Stream::enqueue`], [`Stream::adopt`], [`Relay`], [`Device::import`], [`Watch`] |
 //!
 //! # Features
 //!
@@ -88,9 +88,9 @@ mod reactor;
 pub use api::executor::{self, executor};
 pub use api::{
     Arg, ArgList, Args, BackendInfo, Buffer, BufferError, Device, DeviceBuilder, Download, Element,
-    Event, Graph, GraphBuilder, HostBuffer, Kernel, MemoryUsage, Out, Param, Program, Rect, Runner,
-    Semaphore, Shared, Slice, SliceMut, Source, Stream, Threading, Timeline, Transfer, Uniform,
-    Untracked, Value, Watch, backends, block_on, devices,
+    Event, Graph, GraphBuilder, HostBuffer, Kernel, MemoryUsage, Out, Param, Program, Rect, Relay,
+    Runner, Semaphore, Shared, Slice, SliceMut, Source, Stream, Threading, Timeline, Transfer,
+    Uniform, Untracked, Value, Watch, backends, block_on, devices,
 };
 pub use bytemuck::{Pod, Zeroable};
 pub use engine::{Dims, GraphForm, Grid};
@@ -103,7 +103,7 @@ pub use wakeline_core::{
 #[doc(inline)]
 pub use wakeline_hal::{
     CpuArgs, CpuBlock, Define, DeviceInfo, DeviceKind, Error, ErrorKind, Priority, Raw, RawBuffer,
-    RawDevice, RawStream, Result, SLICE_ALIGN, VulkanFeatures, VulkanHandles,
+    RawDevice, RawEvent, RawStream, Result, SLICE_ALIGN, VulkanFeatures, VulkanHandles,
 };
 
 /// Compiles and runs the README's program.

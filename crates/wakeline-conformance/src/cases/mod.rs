@@ -94,6 +94,7 @@ mod order;
 mod overrides;
 mod parts;
 mod pipeline;
+mod relay;
 mod scale;
 mod shaders;
 mod shared;
@@ -126,6 +127,7 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         graph_faults::CASES,
         nesting::CASES,
         events::CASES,
+        relay::CASES,
         wait::CASES,
         marks::CASES,
         order::CASES,

@@ -9,6 +9,7 @@ mod command;
 mod info;
 mod kernel;
 mod list;
+mod outside;
 mod raw;
 mod raw_vulkan;
 
@@ -26,6 +27,7 @@ pub use kernel::{
     Compiled, KernelInfo, NativeKernel, Number, Parameter, SharedMemory, SharedPointer,
 };
 pub use list::{Hole, Keeper, Kept, List, Part, Taken};
+pub use outside::{Outside, RawEvent};
 pub use raw::{Raw, RawBuffer, RawDevice, RawStream};
 #[cfg(feature = "vulkan")]
 pub(crate) use raw_vulkan::queue_lock;
@@ -207,6 +209,15 @@ pub trait Queue: Port<Error = Error> + Send + Sync {
     /// Holds later commands until the device has finished with the fence's value, well or badly. The fence
     /// is of a value that has been recorded, and all that this queue has been given is recorded too.
     fn wait(&self, fence: Fence) -> Result<()>;
+
+    /// Holds the next record until another library's work has finished. A failure of that work is the
+    /// queue's fault. The queue is given no commands but records, and is not [full](Self::is_full).
+    ///
+    /// # Safety
+    /// An event is valid during the call.
+    unsafe fn follow(&self, outside: Outside<'_>) -> Result<()> {
+        Err(outside.refused())
+    }
 
     /// Whether the driver might block on more, as of the last query, though the queue is within
     /// its [depth](Backend::depth). It may be called at any time.

@@ -15,8 +15,8 @@ use super::graph::{Chain, KeptGraph};
 use super::marks::{CudaMarks, Mark, Timing};
 use super::sys::{self, Api, Bound, Scope};
 use crate::{
-    Command, Error, Fence, List, Origin, Priority, Queue, RawStream, Result, Stamp, Taken,
-    foreign_stream,
+    Command, Error, Fence, List, Origin, Outside, Priority, Queue, RawEvent, RawStream, Result,
+    Stamp, Taken, foreign_stream,
 };
 
 /// A launch blocks once about 1,000 calls are pending on a stream. Writes, records and waits are
@@ -333,6 +333,32 @@ impl Queue for CudaQueue {
             // this fails, the next record tries again.
             _ = self.mark(&driver, self.marks.last(), None);
         }
+        Ok(())
+    }
+
+    unsafe fn follow(&self, outside: Outside<'_>) -> Result<()> {
+        let (driver, CudaMarks { context, stream, .. }) = (self.bind()?, &*self.marks);
+        match (outside, driver.api) {
+            (Outside::Event(RawEvent::Cuda { event }), Api::Cuda)
+            | (Outside::Event(RawEvent::Hip { event }), Api::Hip)
+                if !event.is_null() =>
+            // SAFETY: by this function's terms. The wait keeps the state that the event has now.
+            unsafe {
+                // A finished event needs no wait, which could be held up in a shared hardware queue.
+                if driver.is_done(driver.event_query(sys::Event(event)))? {
+                    return Ok(());
+                }
+                driver.stream_wait(*stream, sys::Event(event), 0).ok()?;
+            },
+            (Outside::Ordered(order), _) => {
+                // A wait for captured work draws this stream into the capture.
+                self.exposed.store(true, Relaxed);
+                driver.lend(|| order(context.scope.raw_stream(*stream)))?;
+                self.bind()?;
+            }
+            (other, _) => return Err(other.refused()),
+        }
+        self.count(1);
         Ok(())
     }
 

@@ -46,6 +46,8 @@ pub(super) struct State {
     pub fault: Fault,
     /// Whether a call has failed for a cause that is known. A driver may fail later ones for that.
     excused: bool,
+    /// Whether the calls are another library's events. The failure of one says nothing of our own work.
+    pub follows: bool,
     /// The sum of `copied` over `calls`.
     pub copied: usize,
 }
@@ -142,6 +144,9 @@ impl State {
                 }
                 Ok(code @ CL_MEM_OBJECT_ALLOCATION_FAILURE) => {
                     self.fail_from(finished, abnormal(ErrorKind::OutOfMemory, code));
+                }
+                Ok(code) if self.follows => {
+                    self.fail_from(finished, abnormal(ErrorKind::Driver, code));
                 }
                 failed => {
                     let driver = |code| abnormal(ErrorKind::Driver, code);

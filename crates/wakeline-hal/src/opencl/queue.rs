@@ -5,6 +5,10 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use cl3::command_queue::*;
+use cl3::event::{
+    CL_EVENT_COMMAND_EXECUTION_STATUS, CL_EVENT_COMMAND_QUEUE, CL_QUEUED, get_event_info,
+    retain_event,
+};
 use wakeline_core::{Bell, Port, Progress, Time};
 
 use super::Context;
@@ -17,8 +21,8 @@ use crate::common::exit::{self, Busy};
 use crate::support::now;
 use crate::support::sync::{Mutex, MutexGuard};
 use crate::{
-    Command, DeviceKind, Error, ErrorKind, Fence, Keep, List, Origin, Queue, RawStream, Result,
-    Taken, foreign_stream,
+    Command, DeviceKind, Error, ErrorKind, Fence, Keep, List, Origin, Outside, Queue, RawEvent,
+    RawStream, Result, Taken, foreign_stream,
 };
 
 /// The bytes in copies of slices that a queue may hold before it takes no more work. No pool counts them.
@@ -215,6 +219,29 @@ impl Queue for ClQueue {
 
     fn is_full(&self) -> bool {
         self.state.lock().copied >= MOST_COPIED
+    }
+
+    unsafe fn follow(&self, outside: Outside<'_>) -> Result<()> {
+        let event = match outside {
+            Outside::Event(RawEvent::OpenCl { event }) if !event.is_null() => event,
+            other => return Err(other.refused()),
+        };
+        let _busy = Busy::call()?;
+        // SAFETY: by this function's terms, and the new reference gets an owner.
+        unsafe { retain_event(event) }.call("clRetainEvent")?;
+        let event = Owned::event(event);
+        let info = |name| get_event_info(event.raw(), name).call("clGetEventInfo");
+        // A command need not start until its queue is flushed. A user event has no queue.
+        let queue = isize::from(info(CL_EVENT_COMMAND_QUEUE)?);
+        if queue != 0 && i32::from(info(CL_EVENT_COMMAND_EXECUTION_STATUS)?) == CL_QUEUED {
+            flush(std::ptr::with_exposed_provenance_mut(queue as usize)).call("clFlush")?;
+        }
+        // The event is watched as if it were a call of ours, so nothing is queued in the driver.
+        let mut state = self.state.lock();
+        state.release_spent();
+        state.push(event, false);
+        state.follows = true;
+        Ok(())
     }
 
     fn fence(&self, value: u64) -> Result<Fence> {

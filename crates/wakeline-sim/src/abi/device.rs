@@ -66,6 +66,10 @@ exports! { call;
         call.require_init();
         put(context, call.bound())
     }
+    fn cuCtxGetId(context: Handle, id: *mut u64) {
+        let context = if context == 0 { call.current() } else { context };
+        put(id, call.context_mut(context).id)
+    }
     fn cuCtxSetCurrent(context: Handle) {
         call.bind(context);
         Ok(())

@@ -12,11 +12,12 @@ use std::ffi::c_char;
 
 use crate::model::{Result, valid};
 
-/// Defines exports whose bodies get the call and give a [`Result`], and `NAMES`.
+/// Defines exports whose bodies get the call and give a [`Result`], and `EXPORTS`, which lists them.
 macro_rules! exports {
     ($call:ident; $(fn $($name:ident)|+ ($($parameters:tt)*) $body:block)*) => {
         $(exports!(@each $call [$($name)+] ($($parameters)*) $body);)*
-        pub(super) const NAMES: &[&str] = &[$($(stringify!($name)),+),*];
+        pub(super) const EXPORTS: &[(&str, *const ())] =
+            &[$($((stringify!($name), $name as *const ())),+),*];
     };
     (@each $call:ident [$($name:ident)+] $parameters:tt $body:block) => {$(
         #[unsafe(no_mangle)]
@@ -33,12 +34,14 @@ mod control;
 mod device;
 mod errors;
 mod graph;
+mod lookup;
 mod memory;
 mod module;
 mod stream;
 
 pub use self::{
-    compiler::*, control::*, device::*, errors::*, graph::*, memory::*, module::*, stream::*,
+    compiler::*, control::*, device::*, errors::*, graph::*, lookup::*, memory::*, module::*,
+    stream::*,
 };
 
 /// The exports that later drivers added, each with the first CUDA version or ROCm major to have it.
@@ -55,14 +58,19 @@ pub(crate) const NEWER: [(&str, i32); 8] = [
 
 /// The names of the vendors' functions that return a code.
 pub fn names() -> impl Iterator<Item = &'static str> {
+    exports().map(|(name, _)| name)
+}
+
+fn exports() -> impl Iterator<Item = (&'static str, *const ())> {
     let lists = [
-        compiler::NAMES,
-        device::NAMES,
-        errors::NAMES,
-        graph::NAMES,
-        memory::NAMES,
-        module::NAMES,
-        stream::NAMES,
+        compiler::EXPORTS,
+        device::EXPORTS,
+        errors::EXPORTS,
+        graph::EXPORTS,
+        lookup::EXPORTS,
+        memory::EXPORTS,
+        module::EXPORTS,
+        stream::EXPORTS,
     ];
     lists.into_iter().flatten().copied()
 }

@@ -4,6 +4,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::hold::HardwareQueues;
 use super::order::Clock;
@@ -24,6 +25,8 @@ thread_local! {
 pub struct Context {
     pub api: Api,
     pub device: usize,
+    /// No other context of the process has it, not even a primary one that is made again.
+    pub id: u64,
     pub flags: u32,
     /// Its copies, fills, kernels and host functions.
     pub work: Clock,
@@ -38,8 +41,10 @@ pub struct Context {
 
 impl Context {
     fn new(api: Api, device: usize, flags: u32, holders: usize) -> Self {
+        static MADE: AtomicU64 = AtomicU64::new(1);
         let (work, queues) = Default::default();
         Self {
+            id: MADE.fetch_add(1, Relaxed),
             api,
             device,
             flags,

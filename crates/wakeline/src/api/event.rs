@@ -247,6 +247,15 @@ impl Event {
         std::future::poll_fn(|cx| self.poll_report(cx)).await
     }
 
+    /// Polls for an event loop that has exact timers of its own, which saves a hop through our thread. If
+    /// it also gives a time, the loop is to poll again then, unless it is woken first. It is for the Python
+    /// package, and is not part of the stable API.
+    #[doc(hidden)]
+    pub fn poll_with_timer(&mut self, cx: &Context<'_>) -> (Poll<Result<()>>, Option<Instant>) {
+        self.waiting.0.lends_timer = true;
+        (self.poll_report(cx).map_ok(drop), self.waiting.0.lent_sleep().map(instant))
+    }
+
     #[inline]
     pub(crate) fn poll_report(&mut self, cx: &Context<'_>) -> Poll<Result<Report>> {
         self.point.counter.process.check()?;

@@ -12,6 +12,7 @@
 //! | `stream`, `op`, `backlog`, `quota` | Give each operation its value, and queue it. |
 //! | `needs`, `run_ahead`, `feed`, `burst` | Wait until an operation may run, and hand it to the driver in a list. |
 //! | `draft`, `placeholder`, `graph`, `replay` | Collect a graph's commands, check what a replay is given, and submit it. |
+//! | `relay` | Gives another library's event a stream that waits for it. |
 //! | `retire`, `held` | Follow the driver's progress, and release what it has finished with. |
 
 mod arguments;
@@ -36,6 +37,7 @@ mod placeholder;
 mod pool;
 pub(crate) mod program;
 mod quota;
+mod relay;
 mod replay;
 mod retire;
 mod run_ahead;
@@ -56,6 +58,7 @@ pub(crate) use graph::GraphState;
 pub use grid::{Dims, Grid};
 pub(crate) use placeholder::Placeholder;
 pub(crate) use pool::Block;
+pub(crate) use relay::RelayState;
 pub(crate) use retire::{StreamHandle, release_after};
 pub(crate) use stream::{Recorded, StreamState};
 pub(crate) use tracking::{Access, Allocation, Span};

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use smallvec::SmallVec;
-use wakeline_core::{Bell, Signature, Time};
+use wakeline_core::{Bell, Load, Signature, Time};
 
 use wakeline_hal::support::{now, unique_id};
 use wakeline_hal::{Command, Error, ErrorKind, Origin, Priority, Queue, Result, Stamp};
@@ -111,8 +111,10 @@ pub(super) struct InFlight {
 impl StreamState {
     /// With no `origin`, the stream is the runtime's own.
     pub fn new(device: &DeviceRef, origin: Option<Origin>) -> Result<Arc<Self>> {
-        let (internal, origin) =
-            (origin.is_none(), origin.unwrap_or(Origin::New(Priority::Normal)));
+        Self::open(device, origin.is_none(), origin.unwrap_or(Origin::New(Priority::Normal)))
+    }
+
+    pub(super) fn open(device: &DeviceRef, internal: bool, origin: Origin) -> Result<Arc<Self>> {
         let shared = device.usable()?;
         let permit = (!internal).then(|| shared.quota.take()).transpose()?;
         let queue = may_call_driver().then(|| shared.backend.queue(&origin)).transpose();
@@ -385,6 +387,14 @@ impl StreamState {
         let foreign = Command::Foreign { args: Vec::new(), closure: None, site };
         let op = Op::new(Action::Driver(foreign));
         self.submit(op, &[], 0, true)
+    }
+
+    /// Queues an operation that does nothing, but is forecast as the work of the `site` that has waited
+    /// for it since `time`. Returns its event.
+    pub(super) fn stand_in(self: &Arc<Self>, site: Signature, time: Time) -> Result<Recorded> {
+        let cost = Cost { bytes: 0, loads: &[Load::new(site, 0)], exempt: true };
+        let pushed = self.push(Op::new(Action::Nothing), cost, time);
+        self.follow(pushed.map_err(|full| self.refuse(full))?.1, false).map(|()| self.record())
     }
 
     /// The event of all that has been queued, by us or by another library.

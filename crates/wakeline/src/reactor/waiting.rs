@@ -51,6 +51,8 @@ pub(crate) struct Waiting {
     waiter: Option<Waiter>,
     /// The counter's count of backstop queries when the wait began.
     backstops: u32,
+    /// Whether the poller sets a timer of its own for a predicted sleep. See [`Self::lent_sleep`].
+    pub lends_timer: bool,
 }
 
 #[derive(Default)]
@@ -69,6 +71,8 @@ pub(super) struct Planned {
     /// failure of work after the mark would not wake this one.
     at_mark: Option<Waiter>,
     sleep: Option<Sleep>,
+    /// The end of a sleep that is left to the poller's timer.
+    lent_sleep: Option<Time>,
 }
 
 struct Sleep {
@@ -118,12 +122,17 @@ impl Waiting {
         self.poll_device(point, link, hints, waker)
     }
 
+    /// When the poller, which has lent its timer, is to poll again.
+    pub fn lent_sleep(&self) -> Option<Time> {
+        if let Stage::Planned(planned) = &self.stage { planned.lent_sleep } else { None }
+    }
+
     /// Gives up its places among the waiters, and its timer.
     #[inline]
     fn leave(&mut self) {
         self.waiter = None;
         if let Stage::Planned(planned) = &mut self.stage {
-            (planned.at_mark, planned.sleep) = (None, None);
+            (planned.at_mark, planned.sleep, planned.lent_sleep) = (None, None, None);
         }
     }
 
@@ -170,7 +179,7 @@ impl Waiting {
             self.stage = Stage::Planned(begin(point, link, hints, time));
         }
         if let Stage::Planned(planned) = &mut self.stage {
-            let Planned { machine, at_mark, sleep } = &mut **planned;
+            let Planned { machine, at_mark, sleep, lent_sleep } = &mut **planned;
             if pass_marks(machine, point, &link.anchor, time) {
                 link.pacer.forecast_tail(machine, time);
             }
@@ -195,12 +204,14 @@ impl Waiting {
                     // polled, to learn when the work really ends.
                     let alone = link.visits.polled.load(Relaxed) && !link.anchor.lock().overslept;
                     // An executor may stop, so it gets no timer that a wait depends on.
-                    let local = link.sleeps.as_ref().filter(|timers| !alone && !timers.is_closed());
-                    let timers = local.unwrap_or(&link.timers).clone();
-                    *sleep = Some(Sleep {
-                        key: timers.insert(until, Timer::Wake(waker.clone())),
-                        timers,
-                    });
+                    if self.lends_timer && !alone {
+                        *lent_sleep = Some(until);
+                    } else {
+                        let local = link.sleeps.as_ref().filter(|it| !alone && !it.is_closed());
+                        let timers = local.unwrap_or(&link.timers).clone();
+                        let key = timers.insert(until, Timer::Wake(waker.clone()));
+                        *sleep = Some(Sleep { key, timers });
+                    }
                     if alone {
                         self.waiter = point.counter.doze(link, point.value, waker.clone());
                     }
@@ -307,7 +318,7 @@ fn begin(point: &Point, link: &Link, hints: &Hints, now: Time) -> Box<Planned> {
         marker.foresee(&work, point.value, wait.wanted());
     }
     let Some(mut planned) = spare else {
-        return Box::new(Planned { machine: wait, at_mark: None, sleep: None });
+        return Box::new(Planned { machine: wait, at_mark: None, sleep: None, lent_sleep: None });
     };
     planned.machine = wait;
     planned

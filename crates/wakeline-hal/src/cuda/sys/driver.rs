@@ -85,6 +85,9 @@ functions! {
             hip_wait_word(stream: Stream, word: Address, value: u32, flags: c_uint, mask: u32) = "" | "hipStreamWaitValue32";
             host_function(stream: Stream, function: HostFunction, data: *mut c_void) = "cuLaunchHostFunc" | "hipLaunchHostFunc";
 
+            stream_context(stream: Stream, context: *mut Context) = "cuStreamGetCtx" | "";
+            context_id(context: Context, id: *mut u64) = "cuCtxGetId" | "";
+
             exchange_capture_mode(mode: *mut c_int) = "cuThreadExchangeStreamCaptureMode" | "hipThreadExchangeStreamCaptureMode";
             capture_status(stream: Stream, status: *mut c_int) = "cuStreamIsCapturing" | "hipStreamIsCapturing";
 
@@ -139,6 +142,15 @@ pub(crate) fn sdk_folders(api: Api, below: &str) -> Vec<PathBuf> {
     roots.filter(|root| root.is_absolute()).map(|root| root.join(below)).collect()
 }
 
+/// The file of the HIP runtime that the process already has, on Linux. PyTorch brings its own, under a
+/// name that we would not try, and a second runtime would not know its streams and events.
+fn loaded_hip() -> Option<String> {
+    let maps = std::fs::read_to_string("/proc/self/maps").ok()?;
+    let mut files = maps.lines().filter_map(|line| Some(&line[line.find('/')?..]));
+    let is_hip = |file: &&str| file.rsplit('/').take(1).any(|name| name.starts_with("libamdhip64"));
+    files.find(is_hip).map(Into::into)
+}
+
 /// Whether the driver holds launches back until a query, as on Windows, under WSL too.
 pub fn batches_launches() -> bool {
     static BATCHES: LazyLock<bool> =
@@ -173,7 +185,9 @@ impl Driver {
                 sdk_folders(api, "lib"),
             ),
         };
-        let names: Vec<_> = names.iter().map(ToString::to_string).collect();
+        let loaded = (api == Api::Hip && !names.is_empty()).then(loaded_hip).flatten();
+        let names: Vec<_> =
+            loaded.into_iter().chain(names.iter().map(|it| it.to_string())).collect();
         let _busy = exit::Busy::call()?;
         let (library, file) = open(&names, &folders)?;
         let mut driver = Self {

@@ -11,6 +11,7 @@ mod injection;
 mod interop;
 mod loading;
 mod params;
+mod relays;
 mod rules;
 mod stalls;
 mod streams;
@@ -37,6 +38,7 @@ pub fn main() -> ExitCode {
         params::add,
         contexts::add,
         streams::add,
+        relays::add,
         graphs::add,
         stalls::add,
         ticks::add,
