@@ -28,7 +28,7 @@ pub async fn run(
     request: &Request,
     mut show: impl FnMut(&str) -> Result<bool>,
 ) -> Result<Outcome> {
-    let mut sequence = Sequence::start(model, &request.past).await?;
+    let mut sequence = Sequence::alone(model, &request.past).await?;
     let mut decoder = Decoder::new(&request.vocabulary);
     let (mut token, mut tokens) = (request.last, Vec::new());
 

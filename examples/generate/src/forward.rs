@@ -1,9 +1,11 @@
 //! The forward pass of one token. It is written once, and goes either into a graph or straight to a stream.
 
-use wakeline::{Arg, Args, Buffer, GraphBuilder, Grid, Kernel, Result, SliceMut, Stream};
+use wakeline::{
+    Arg, Args, Buffer, GraphBuilder, Grid, Kernel, Result, SliceMut, Stream, Untracked,
+};
 
 use crate::config::Config;
-use crate::kernels::{blocks, per_element, per_row};
+use crate::kernels::{PAGE, blocks, per_element, per_row};
 use crate::network::{Linear, Network, Norm};
 
 /// Where the launches go.
@@ -23,16 +25,11 @@ pub struct Inputs<'a, N> {
     pub len: N,
     /// For each head, a thread for each of those `len` tokens.
     pub per_score: Grid,
-    /// One for each layer.
-    pub caches: &'a mut [Cache],
+    /// The whole KV pool, and where each page of the sequence starts in it.
+    pub pool: &'a Untracked<f32>,
+    pub table: &'a Buffer<u32>,
     /// Where the next token goes. A token of the prompt needs none, and its pass ends after the layers.
     pub choice: Option<&'a mut Buffer<u32>>,
-}
-
-/// One layer's keys and values, for all the tokens so far.
-pub struct Cache {
-    pub keys: Buffer<f32>,
-    pub values: Buffer<f32>,
 }
 
 /// What the kernels hand to each other. A pass writes each element before it reads it, so these may
@@ -50,12 +47,6 @@ pub struct Activations {
 }
 
 impl Network {
-    /// A sequence's caches, in buffers that `make` gives for their lengths.
-    pub fn caches(&self, mut make: impl FnMut(usize) -> Result<Buffer<f32>>) -> Result<Vec<Cache>> {
-        let len = (self.capacity * self.config.width) as usize;
-        self.layers.iter().map(|_| Ok(Cache { keys: make(len)?, values: make(len)? })).collect()
-    }
-
     /// The activations, in buffers that `make` gives for their lengths.
     pub fn activations(
         &self,
@@ -73,24 +64,24 @@ impl Network {
         })
     }
 
-    /// Takes a token through the layers, which leaves it in the caches, and chooses the next.
+    /// Takes a token through the layers, which leaves it in its page, and chooses the next.
     ///
     /// # Safety
-    /// The caches and the activations are this network's. Whenever the launches run, the inputs are
-    /// what [`Inputs`] says, and `position` is below the capacity.
+    /// The pool and the activations are this network's. Whenever the launches run, the inputs are what
+    /// [`Inputs`] says, `position` is below the capacity, and no other work uses the pages up to it.
     pub unsafe fn forward<N: for<'a> Arg<'a> + Copy>(
         &self,
         target: Target<'_>,
         inputs: Inputs<'_, N>,
         Activations { x, branch, qkv, scores, attended, inner, logits }: &mut Activations,
     ) -> Result<()> {
-        let Inputs { piece, row, position, len, per_score, caches, choice } = inputs;
-        let mut ops = Ops { network: self, target, position, len, per_score };
+        let Inputs { piece, row, position, len, per_score, pool, table, choice } = inputs;
+        let mut ops = Ops { network: self, target, position, len, per_score, pool, table };
         ops.embed(piece, row, x)?;
-        for (layer, cache) in self.layers.iter().zip(caches) {
+        for (index, layer) in (0..).zip(&self.layers) {
             ops.layer_norm(&layer.attention_norm, x, branch)?;
             ops.linear(&layer.qkv, branch, qkv.into())?;
-            ops.attention(qkv, cache, scores, attended)?;
+            ops.attention(index, qkv, scores, attended)?;
             ops.linear(&layer.attention_out, attended, branch.into())?;
             ops.residual(branch, x)?;
 
@@ -119,6 +110,8 @@ struct Ops<'a, 'b, N> {
     position: N,
     len: N,
     per_score: Grid,
+    pool: &'a Untracked<f32>,
+    table: &'a Buffer<u32>,
 }
 
 impl<N: for<'a> Arg<'a> + Copy> Ops<'_, '_, N> {
@@ -163,23 +156,24 @@ impl<N: for<'a> Arg<'a> + Copy> Ops<'_, '_, N> {
 
     fn attention(
         &mut self,
+        layer: u32,
         qkv: &Buffer<f32>,
-        Cache { keys, values }: &mut Cache,
         scores: &mut Buffer<f32>,
         y: &mut Buffer<f32>,
     ) -> Result<()> {
-        let Network { config: Config { width, heads, .. }, capacity, ref kernels, .. } =
-            *self.network;
-        let (head_size, len) = (width / heads, self.len);
-        // SAFETY: the types match. `len` is at most `capacity`, which the caches and the scores
-        // were sized for. `qkv` has three times `width` elements, and `y` has `width`.
+        let Network { config: Config { width, heads, .. }, ref kernels, .. } = *self.network;
+        let Self { position, len, pool, table, .. } = *self;
+        let head_size = width / heads;
+        let [keys, values] = [0, 1].map(|half| (2 * layer + half) * PAGE as u32 * width);
+        // SAFETY: the types match. The table has pages for `len` tokens, which is at most the capacity
+        // that the scores were sized for. `qkv` has three times `width` elements, and `y` has `width`.
         unsafe {
-            let args = (width, capacity, self.position, qkv, &mut *keys, &mut *values);
+            let args = (width, position, keys, table, qkv, pool);
             self.launch(&kernels.append, per_element(width, 1), args)?;
-            let args = (width, head_size, len, qkv, &*keys, &mut *scores);
+            let args = (width, head_size, len, keys, table, qkv, pool, &mut *scores);
             self.launch(&kernels.score, self.per_score, args)?;
             self.launch(&kernels.softmax, blocks(heads), (len, &mut *scores))?;
-            let args = (width, head_size, len, capacity, &*scores, &*values, y);
+            let args = (width, head_size, len, values, table, &*scores, pool, y);
             self.launch(&kernels.attend, per_row(width), args)
         }
     }

@@ -1,6 +1,7 @@
 //! Continues a prompt with a GPT-2 model, on any device.
 //!
 //! `decode` has the loop. For each token it replays a graph, which `model` builds from the pass in `forward`.
+//! `serve` runs many such loops side by side, on the pages of one `pool`.
 
 mod compare;
 mod config;
@@ -11,7 +12,11 @@ mod kernels;
 mod model;
 mod network;
 mod origin;
+mod pool;
 mod sequence;
+mod serve;
+#[cfg(test)]
+mod tests;
 mod text;
 mod waits;
 mod weights;
@@ -25,6 +30,7 @@ use config::Config;
 use model::Model;
 use network::Network;
 use origin::Origin;
+use pool::{PoolSize, pages_for};
 use text::Vocabulary;
 use wakeline::Device;
 
@@ -33,7 +39,8 @@ use wakeline::Device;
 #[command(name = "generate")]
 struct Options {
     /// The text to continue
-    prompt: String,
+    #[arg(required_unless_present = "serve")]
+    prompt: Option<String>,
     /// A model on Hugging Face, a folder, or `seeded` for made-up weights that need no download
     #[arg(long, value_name = "NAME_OR_FOLDER", default_value = "distilbert/distilgpt2")]
     model: String,
@@ -52,6 +59,11 @@ struct Options {
     /// With --compare, let a device that runs on the CPU use every core
     #[arg(long, requires = "compare")]
     unpinned: bool,
+    /// Serve completions over HTTP on loopback, in OpenAI's format
+    #[arg(long, conflicts_with_all = ["prompt", "tokens", "json", "compare", "unpinned"])]
+    serve: bool,
+    #[command(flatten)]
+    serving: serve::Flags,
 }
 
 /// A prompt that has been checked against a model.
@@ -65,8 +77,13 @@ struct Request {
 }
 
 impl Request {
-    fn new(options: &Options, config: &Config, vocabulary: Vocabulary) -> Result<Self> {
-        let mut past = vocabulary.encode(&options.prompt)?;
+    fn new(
+        prompt: &str,
+        options: &Options,
+        config: &Config,
+        vocabulary: Vocabulary,
+    ) -> Result<Self> {
+        let mut past = vocabulary.encode(prompt)?;
         let (len, context) = (past.len(), config.context as usize);
         ensure!(
             past.iter().all(|token| *token < config.vocabulary),
@@ -95,7 +112,11 @@ fn main() -> ExitCode {
         // SAFETY: no other thread has been started.
         unsafe { wakeline_meter::one_thread_per_driver() };
     }
-    match wakeline::block_on(run(&options)) {
+    let outcome = match &options.prompt {
+        Some(prompt) => wakeline::block_on(run(prompt, &options)),
+        None => serve::run(&options.model, &options.device, options.serving),
+    };
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             _ = writeln!(io::stderr(), "generate: {error:#}");
@@ -104,9 +125,13 @@ fn main() -> ExitCode {
     }
 }
 
-async fn run(options: &Options) -> Result<()> {
+async fn run(prompt: &str, options: &Options) -> Result<()> {
     // Whatever can be refused is refused before the weights, which are the long download.
-    ensure!(!options.prompt.is_empty(), "the prompt is empty: give some text to continue");
+    ensure!(
+        options.serving == serve::Flags::default(),
+        "--port, --pages and --queue go with --serve, which takes no prompt"
+    );
+    ensure!(!prompt.is_empty(), "the prompt is empty: give some text to continue");
     ensure!(options.tokens != Some(0), "--tokens must be at least 1");
     let (device, pinning) = match options.compare {
         true => compare::open(&options.device, options.unpinned)?,
@@ -114,10 +139,11 @@ async fn run(options: &Options) -> Result<()> {
     };
     let origin = Origin::find(&options.model)?;
     let config = origin.config()?;
-    let request = Request::new(options, &config, origin.vocabulary(&config)?)?;
-    let capacity = (request.past.len() + request.tokens) as u32;
-    let network = Network::load(&device, config, origin.weights()?, capacity).await?;
-    let model = Model::new(device, network).await?;
+    let request = Request::new(prompt, options, &config, origin.vocabulary(&config)?)?;
+    let capacity = request.past.len() + request.tokens;
+    let pool_size = PoolSize::new(&config, device.info(), pages_for(capacity))?;
+    let network = Network::load(&device, config, origin.weights()?, capacity as u32).await?;
+    let model = Model::new(device, network, pool_size).await?;
 
     if options.compare {
         let comparison = compare::run(&model, &request, pinning.as_ref()).await?;
@@ -126,7 +152,7 @@ async fn run(options: &Options) -> Result<()> {
     if options.json {
         return print_json(&decode::run(&model, &request, |_| Ok(true)).await?).map(drop);
     }
-    if print(&options.prompt)? {
+    if print(prompt)? {
         let outcome = decode::run(&model, &request, |text| print(text)).await?;
         if print("\n")? {
             _ = writeln!(io::stderr(), "\n{outcome}");

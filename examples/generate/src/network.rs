@@ -12,7 +12,7 @@ const VULKAN_BINDING: usize = 1 << 27;
 
 pub struct Network {
     pub config: Config,
-    /// The most tokens in a sequence, which sets the size of its caches.
+    /// The most tokens in a sequence, which sets the size of its scores and of its page table.
     pub capacity: u32,
     pub kernels: Kernels,
     /// A row for each token, which is both its embedding and its row of the output layer. The

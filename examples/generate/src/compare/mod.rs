@@ -104,7 +104,7 @@ impl<'a> Contender<'a> {
         plan: WaitPlan,
         plain: bool,
     ) -> Result<Self> {
-        let mut sequence = Sequence::start(model, past).await?;
+        let mut sequence = Sequence::alone(model, past).await?;
         if plain {
             sequence.use_plain_launches()?;
             sequence.stream.synchronize().await?;

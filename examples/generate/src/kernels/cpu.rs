@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use wakeline::{CpuArgs, CpuBlock, Source};
 
-use super::LANES;
+use super::{BLOCK, LANES, PAGE};
 
 pub fn add_to(source: Source) -> Source {
     source
@@ -79,23 +79,29 @@ fn linear(block: &CpuBlock, args: &CpuArgs) {
 }
 
 fn append(block: &CpuBlock, args: &CpuArgs) {
-    let ([width, capacity, position], qkv) = (sizes(args), args.read::<f32>(3, ..));
+    let ([width, position, offset], qkv) = (sizes(args), args.read::<f32>(4, ..));
+    let keys = args.read::<u32>(3, ..)[position / PAGE] as usize + offset;
+    let (values, place) = (keys + PAGE * width, position % PAGE);
     for i in block.range_within(width) {
-        // SAFETY: each `i` belongs to one block, and has its own element of each cache.
+        // SAFETY: each `i` belongs to one block, and has its own element of the key and of the value.
         unsafe {
-            args.write(4, span(position * width + i, 1))[0] = qkv[width + i];
-            args.write(5, span(i * capacity + position, 1))[0] = qkv[2 * width + i];
+            args.write(5, span(keys + place * width + i, 1))[0] = qkv[width + i];
+            args.write(5, span(values + i * PAGE + place, 1))[0] = qkv[2 * width + i];
         }
     }
 }
 
 fn score(block: &CpuBlock, args: &CpuArgs) {
-    let ([width, head_size, len], head) = (sizes(args), block.index()[1]);
-    let (query, mine) = (args.read(3, span(head * head_size, head_size)), block.range_within(len));
+    let ([width, head_size, len, offset], head) = (sizes(args), block.index()[1]);
+    let (table, mine) = (args.read::<u32>(4, ..), block.range_within(len));
+    let query = args.read(5, span(head * head_size, head_size));
     // SAFETY: blocks write disjoint ranges of their heads' rows.
-    let scores = unsafe { args.write::<f32>(5, span(head * len + mine.start, mine.len())) };
+    let scores = unsafe { args.write::<f32>(7, span(head * len + mine.start, mine.len())) };
     for (score, past) in scores.iter_mut().zip(mine) {
-        let key = args.read(4, span(past * width + head * head_size, head_size));
+        let key = table[past / PAGE] as usize + offset + past % PAGE * width;
+        // An untracked buffer counts as written, so `write` is the way to read it.
+        // SAFETY: only this block uses this head of this key.
+        let key = unsafe { args.write(6, span(key + head * head_size, head_size)) };
         *score = dot(query, key) / (head_size as f32).sqrt();
     }
 }
@@ -111,13 +117,23 @@ fn softmax(block: &CpuBlock, args: &CpuArgs) {
 }
 
 fn attend(block: &CpuBlock, args: &CpuArgs) {
-    let [width, head_size, len, capacity] = sizes(args);
+    let [width, head_size, len, offset] = sizes(args);
+    let (table, scores) = (args.read::<u32>(4, ..), args.read::<f32>(5, ..));
     let mine = rows_of(block, width);
-    // SAFETY: blocks write disjoint rows.
-    for (y, row) in unsafe { args.write::<f32>(6, mine.clone()) }.iter_mut().zip(mine) {
-        let scores = args.read(4, span(row / head_size * len, len));
-        *y = dot(scores, args.read(5, span(row * capacity, len)));
+    // Each row has a sum for each place in a page, which lets the compiler use vector instructions.
+    let mut sums = [[0.0; PAGE]; BLOCK / LANES];
+    for (page, first) in table.iter().zip((0..len).step_by(PAGE)) {
+        let start = *page as usize + offset + mine.start * PAGE;
+        // SAFETY: only this block uses these rows of the page's values.
+        let values = unsafe { args.write::<f32>(6, span(start, mine.len() * PAGE)) };
+        for ((sums, values), row) in sums.iter_mut().zip(values.chunks(PAGE)).zip(mine.clone()) {
+            let scores = &scores[span(row / head_size * len + first, PAGE.min(len - first))];
+            sums.iter_mut().zip(scores).zip(values).for_each(|((sum, a), b)| *sum += a * b);
+        }
     }
+    // SAFETY: blocks write disjoint rows.
+    let y = unsafe { args.write::<f32>(7, mine) };
+    y.iter_mut().zip(sums).for_each(|(y, sums)| *y = sums.iter().sum());
 }
 
 fn gelu(block: &CpuBlock, args: &CpuArgs) {

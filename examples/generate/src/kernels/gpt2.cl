@@ -2,6 +2,7 @@
 
 #define BLOCK 128
 #define LANES 16
+#define PAGE 16
 
 // The sum, or the largest, of the block's values.
 float reduce(local float *partial, float value, bool largest) {
@@ -61,21 +62,22 @@ kernel void linear(uint rows, uint columns,
     }
 }
 
-kernel void append(uint width, uint capacity, uint position,
-                   global const float *qkv, global float *keys, global float *values) {
-    uint i = get_global_id(0);
+kernel void append(uint width, uint position, uint offset,
+                   global const uint *table, global const float *qkv, global float *pool) {
+    uint i = get_global_id(0), keys = table[position / PAGE] + offset, values = keys + PAGE * width;
     if (i < width) {
-        keys[position * width + i] = qkv[width + i];
-        values[i * capacity + position] = qkv[2 * width + i];
+        pool[keys + position % PAGE * width + i] = qkv[width + i];
+        pool[values + i * PAGE + position % PAGE] = qkv[2 * width + i];
     }
 }
 
-kernel void score(uint width, uint head_size, uint len,
-                  global const float4 *query, global const float4 *keys, global float *scores) {
+kernel void score(uint width, uint head_size, uint len, uint offset,
+                  global const uint *table, global const float4 *query, global const float4 *pool, global float *scores) {
     uint past = get_global_id(0), head = get_group_id(1), quads = head_size / 4;
     if (past < len) {
+        uint key = (table[past / PAGE] + offset + past % PAGE * width) / 4;
         float4 sum = 0;
-        for (uint i = head * quads; i < (head + 1) * quads; i++) sum += query[i] * keys[past * (width / 4) + i];
+        for (uint i = head * quads; i < (head + 1) * quads; i++) sum += query[i] * pool[key + i];
         scores[head * len + past] = total(sum) * rsqrt((float)head_size);
     }
 }
@@ -92,13 +94,15 @@ kernel void softmax(uint len, global float *scores) {
     for (uint i = me; i < len; i += BLOCK) row[i] /= sum;
 }
 
-kernel void attend(uint width, uint head_size, uint len, uint capacity,
-                   global const float *scores, global const float *values, global float *y) {
+kernel void attend(uint width, uint head_size, uint len, uint offset,
+                   global const uint *table, global const float *scores, global const float *pool, global float *y) {
     local float partial[BLOCK];
     uint me = get_local_id(0), row = get_global_id(0) / LANES, lane = me % LANES, head = row / head_size;
     float sum = 0;
     if (row < width) {
-        for (uint i = lane; i < len; i += LANES) sum += scores[head * len + i] * values[row * capacity + i];
+        for (uint i = lane; i < len; i += LANES) {
+            sum += scores[head * len + i] * pool[table[i / PAGE] + offset + row * PAGE + i % PAGE];
+        }
     }
     partial[me] = sum;
     barrier(CLK_LOCAL_MEM_FENCE);

@@ -2,6 +2,7 @@
 
 #define BLOCK 128
 #define LANES 16
+#define PAGE 16
 
 __device__ unsigned thread() { return blockIdx.x * BLOCK + threadIdx.x; }
 
@@ -51,21 +52,22 @@ extern "C" __global__ void linear(unsigned rows, unsigned columns,
     if (row < rows && lane == 0) y[row] = sum + bias[row];
 }
 
-extern "C" __global__ void append(unsigned width, unsigned capacity, unsigned position,
-                                  const float *qkv, float *keys, float *values) {
-    unsigned i = thread();
+extern "C" __global__ void append(unsigned width, unsigned position, unsigned offset,
+                                  const unsigned *table, const float *qkv, float *pool) {
+    unsigned i = thread(), keys = table[position / PAGE] + offset, values = keys + PAGE * width;
     if (i < width) {
-        keys[position * width + i] = qkv[width + i];
-        values[i * capacity + position] = qkv[2 * width + i];
+        pool[keys + position % PAGE * width + i] = qkv[width + i];
+        pool[values + i * PAGE + position % PAGE] = qkv[2 * width + i];
     }
 }
 
-extern "C" __global__ void score(unsigned width, unsigned head_size, unsigned len,
-                                 const float4 *query, const float4 *keys, float *scores) {
+extern "C" __global__ void score(unsigned width, unsigned head_size, unsigned len, unsigned offset,
+                                 const unsigned *table, const float4 *query, const float4 *pool, float *scores) {
     unsigned past = thread(), head = blockIdx.y, quads = head_size / 4;
     if (past < len) {
+        unsigned key = (table[past / PAGE] + offset + past % PAGE * width) / 4;
         float sum = 0;
-        for (unsigned i = head * quads; i < (head + 1) * quads; i++) sum += dot(query[i], keys[past * (width / 4) + i]);
+        for (unsigned i = head * quads; i < (head + 1) * quads; i++) sum += dot(query[i], pool[key + i]);
         scores[head * len + past] = sum * rsqrtf((float)head_size);
     }
 }
@@ -79,12 +81,14 @@ extern "C" __global__ void softmax(unsigned len, float *scores) {
     for (unsigned i = threadIdx.x; i < len; i += BLOCK) row[i] /= sum;
 }
 
-extern "C" __global__ void attend(unsigned width, unsigned head_size, unsigned len, unsigned capacity,
-                                  const float *scores, const float *values, float *y) {
+extern "C" __global__ void attend(unsigned width, unsigned head_size, unsigned len, unsigned offset,
+                                  const unsigned *table, const float *scores, const float *pool, float *y) {
     unsigned row = thread() / LANES, lane = thread() % LANES, head = row / head_size;
     float sum = 0;
     if (row < width) {
-        for (unsigned i = lane; i < len; i += LANES) sum += scores[head * len + i] * values[row * capacity + i];
+        for (unsigned i = lane; i < len; i += LANES) {
+            sum += scores[head * len + i] * pool[table[i / PAGE] + offset + row * PAGE + i % PAGE];
+        }
     }
     sum = reduce(sum, LANES, false);
     if (row < width && lane == 0) y[row] = sum;

@@ -3,6 +3,7 @@
 
 const BLOCK = 128u;
 const LANES = 16u;
+const PAGE = 16u;
 
 var<workgroup> partial: array<f32, BLOCK>;
 
@@ -67,33 +68,37 @@ fn linear(@builtin(global_invocation_id) id: vec3<u32>) {
     if row < l.rows && id.x % LANES == 0u { y[row] = sum + bias[row]; }
 }
 
-struct Append { width: u32, capacity: u32, position: u32 }
-@group(0) @binding(0) var<storage> qkv: array<f32>;
-@group(0) @binding(1) var<storage, read_write> new_keys: array<f32>;
-@group(0) @binding(2) var<storage, read_write> new_values: array<f32>;
+// For the three paged kernels.
+@group(0) @binding(0) var<storage> table: array<u32>;
+
+struct Append { width: u32, position: u32, offset: u32 }
+@group(0) @binding(1) var<storage> qkv: array<f32>;
+@group(0) @binding(2) var<storage, read_write> pool: array<f32>;
 @group(0) @binding(3) var<uniform> p: Append;
 
 @compute @workgroup_size(BLOCK)
 fn append(@builtin(global_invocation_id) id: vec3<u32>) {
     if id.x < p.width {
-        new_keys[p.position * p.width + id.x] = qkv[p.width + id.x];
-        new_values[id.x * p.capacity + p.position] = qkv[2u * p.width + id.x];
+        let page = table[p.position / PAGE] + p.offset;
+        pool[page + p.position % PAGE * p.width + id.x] = qkv[p.width + id.x];
+        pool[page + (p.width + id.x) * PAGE + p.position % PAGE] = qkv[2u * p.width + id.x];
     }
 }
 
-struct Score { width: u32, head_size: u32, len: u32 }
-@group(0) @binding(0) var<storage> query: array<vec4<f32>>;
-@group(0) @binding(1) var<storage> keys: array<vec4<f32>>;
-@group(0) @binding(2) var<storage, read_write> new_scores: array<f32>;
-@group(0) @binding(3) var<uniform> s: Score;
+struct Attention { width: u32, head_size: u32, len: u32, offset: u32 }
+@group(0) @binding(1) var<storage> query: array<vec4<f32>>;
+@group(0) @binding(2) var<storage> keys: array<vec4<f32>>;
+@group(0) @binding(3) var<storage, read_write> new_scores: array<f32>;
+@group(0) @binding(4) var<uniform> a: Attention;
 
 @compute @workgroup_size(BLOCK)
 fn score(@builtin(global_invocation_id) id: vec3<u32>) {
-    let quads = s.head_size / 4u;
-    if id.x < s.len {
+    let quads = a.head_size / 4u;
+    if id.x < a.len {
+        let key = (table[id.x / PAGE] + a.offset + id.x % PAGE * a.width) / 4u;
         var sum = 0.0;
-        for (var i = id.y * quads; i < (id.y + 1u) * quads; i++) { sum += dot(query[i], keys[id.x * (s.width / 4u) + i]); }
-        new_scores[id.y * s.len + id.x] = sum * inverseSqrt(f32(s.head_size));
+        for (var i = id.y * quads; i < (id.y + 1u) * quads; i++) { sum += dot(query[i], keys[key + i]); }
+        new_scores[id.y * a.len + id.x] = sum * inverseSqrt(f32(a.head_size));
     }
 }
 
@@ -123,11 +128,10 @@ fn gelu(@builtin(global_invocation_id) id: vec3<u32>) {
     }
 }
 
-struct Attend { width: u32, head_size: u32, len: u32, capacity: u32 }
-@group(0) @binding(0) var<storage> scores: array<f32>;
-@group(0) @binding(1) var<storage> values: array<f32>;
-@group(0) @binding(2) var<storage, read_write> attended: array<f32>;
-@group(0) @binding(3) var<uniform> a: Attend;
+// `table` and `a` are as for `score`.
+@group(0) @binding(1) var<storage> scores: array<f32>;
+@group(0) @binding(2) var<storage> values: array<f32>;
+@group(0) @binding(3) var<storage, read_write> attended: array<f32>;
 
 @compute @workgroup_size(BLOCK)
 fn attend(@builtin(global_invocation_id) id: vec3<u32>) {
@@ -135,7 +139,9 @@ fn attend(@builtin(global_invocation_id) id: vec3<u32>) {
     let head = row / a.head_size;
     var sum = 0.0;
     if row < a.width {
-        for (var i = id.x % LANES; i < a.len; i += LANES) { sum += scores[head * a.len + i] * values[row * a.capacity + i]; }
+        for (var i = id.x % LANES; i < a.len; i += LANES) {
+            sum += scores[head * a.len + i] * values[table[i / PAGE] + a.offset + row * PAGE + i % PAGE];
+        }
     }
     sum = reduce(id.x % BLOCK, sum, LANES, false);
     if row < a.width && id.x % LANES == 0u { attended[row] = sum; }

@@ -2,15 +2,21 @@
 //!
 //! Numbers are `u32` unless marked, and a kernel writes its last buffer. Those that read four floats
 //! at a time need `columns` and `head_size` to be multiples of 4.
+//!
+//! The three kernels of attention are *paged*: they take the whole KV `pool`, and a `table` of where each
+//! page of the sequence starts in it. In a page, each layer has [`PAGE`] rows of keys and then as many
+//! columns of values, so that both are read along rows. `offset` is where a kernel's share of a page starts.
 
 mod cpu;
 
 use wakeline::{Device, Grid, Kernel, Result, Source};
 
-/// The threads in a block. Each source file has this number too, and the next.
+/// The threads in a block. Each source file has this number too, and the next two.
 const BLOCK: usize = 128;
 /// The threads that share the sum of one row, so that a small matrix still keeps a GPU busy.
 const LANES: usize = 16;
+/// The tokens in a page of the KV pool.
+pub const PAGE: usize = 16;
 
 pub struct Kernels {
     /// `(width, token, position, tokens, positions, x)` adds a row of each table.
@@ -19,14 +25,13 @@ pub struct Kernels {
     pub layer_norm: Kernel,
     /// `(rows, columns, weight, bias, x, y)` sets `y` to `weight · x + bias`.
     pub linear: Kernel,
-    /// `(width, capacity, position, qkv, keys, values)` writes a position of both caches: a row of
-    /// `keys` and a column of `values`, so that both are later read along rows.
+    /// `(width, position, offset, table, qkv, pool)` writes a token's key and its value.
     pub append: Kernel,
-    /// `(width, head_size, len, query, keys, scores)` gives each head a row of `len` scores.
+    /// `(width, head_size, len, offset, table, query, pool, scores)` gives each head a row of `len` scores.
     pub score: Kernel,
     /// `(len, scores)`, with a block for each row.
     pub softmax: Kernel,
-    /// `(width, head_size, len, capacity, scores, values, y)` weighs the values by their scores.
+    /// `(width, head_size, len, offset, table, scores, pool, y)` weighs the values by their scores.
     pub attend: Kernel,
     /// `(len, x)`, in the form with `tanh`.
     pub gelu: Kernel,

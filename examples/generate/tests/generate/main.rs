@@ -5,6 +5,7 @@ mod hub;
 mod input;
 mod output;
 mod reference;
+mod serve;
 mod server;
 mod tiny;
 

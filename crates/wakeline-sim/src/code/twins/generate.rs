@@ -9,15 +9,17 @@ use super::{Launch, Twin};
 /// The block size that the kernels are written for, and the threads that share a row.
 const BLOCK: u32 = 128;
 const LANES: usize = 16;
+/// The tokens in a page of the KV pool.
+const PAGE: usize = 16;
 
 pub const ALL: &[Twin] = &[
     twin("embed", &[WORD, WORD, WORD, Pointer, Pointer, Pointer], embed),
     twin("layer_norm", &[WORD, WORD, Pointer, Pointer, Pointer, Pointer], layer_norm),
     twin("linear", &[WORD, WORD, Pointer, Pointer, Pointer, Pointer], linear),
     twin("append", &[WORD, WORD, WORD, Pointer, Pointer, Pointer], append),
-    twin("score", &[WORD, WORD, WORD, Pointer, Pointer, Pointer], score),
+    twin("score", &[WORD, WORD, WORD, WORD, Pointer, Pointer, Pointer, Pointer], score),
     twin("softmax", &[WORD, Pointer], softmax),
-    twin("attend", &[WORD, WORD, WORD, WORD, Pointer, Pointer, Pointer], attend),
+    twin("attend", &[WORD, WORD, WORD, WORD, Pointer, Pointer, Pointer, Pointer], attend),
     twin("gelu", &[WORD, Pointer], gelu),
     twin("residual", &[WORD, Pointer, Pointer], residual),
     twin("argmax", &[WORD, Pointer, Pointer], argmax),
@@ -32,6 +34,11 @@ fn sizes<const N: usize>(launch: &Launch) -> [usize; N] {
 /// `len` floats of an argument, from `start` on.
 fn floats(launch: &Launch, index: usize, start: usize, len: usize) -> &[Cell<f32>] {
     &launch.memory(index, start + len)[start..]
+}
+
+/// Where the page of the token at `position` starts in the pool, by the page table at `index`.
+fn page_of(launch: &Launch, index: usize, position: usize) -> usize {
+    launch.memory::<u32>(index, position / PAGE + 1)[position / PAGE].get() as usize
 }
 
 fn dot(a: &[Cell<f32>], b: &[Cell<f32>]) -> f32 {
@@ -67,22 +74,26 @@ fn linear(launch: &Launch) {
 }
 
 fn append(launch: &Launch) {
-    let [width, capacity, position] = sizes(launch);
-    let qkv = floats(launch, 3, 0, 3 * width);
+    let [width, position, offset] = sizes(launch);
+    let qkv = floats(launch, 4, 0, 3 * width);
+    let layer = floats(launch, 5, page_of(launch, 3, position) + offset, 2 * PAGE * width);
+    let (keys, values) = layer.split_at(PAGE * width);
     for i in 0..launch.threads_below(0, 0) {
-        floats(launch, 4, position * width + i, 1)[0].set(qkv[width + i].get());
-        floats(launch, 5, i * capacity + position, 1)[0].set(qkv[2 * width + i].get());
+        keys[position % PAGE * width + i].set(qkv[width + i].get());
+        values[i * PAGE + position % PAGE].set(qkv[2 * width + i].get());
     }
 }
 
 fn score(launch: &Launch) {
-    let [width, head_size, len] = sizes(launch);
+    let [width, head_size, len, offset] = sizes(launch);
     require!(head_size % 4 == 0, "heads of {head_size}, which are read four at a time");
     for head in 0..launch.threads(1) {
-        let query = floats(launch, 3, head * head_size, head_size);
-        let scores = floats(launch, 5, head * len, launch.threads_below(0, 2));
+        let query = floats(launch, 5, head * head_size, head_size);
+        let scores = floats(launch, 7, head * len, launch.threads_below(0, 2));
         for (past, score) in scores.iter().enumerate() {
-            let key = floats(launch, 4, past * width + head * head_size, head_size);
+            let key = page_of(launch, 4, past) + offset + past % PAGE * width;
+            require!(key % 4 == 0, "a key at {key}, which is read four at a time");
+            let key = floats(launch, 6, key + head * head_size, head_size);
             score.set(dot(query, key) / (head_size as f32).sqrt());
         }
     }
@@ -98,10 +109,14 @@ fn softmax(launch: &Launch) {
 }
 
 fn attend(launch: &Launch) {
-    let [width, head_size, len, capacity] = sizes(launch);
-    for (row, y) in floats(launch, 6, 0, width.min(launch.threads(0) / LANES)).iter().enumerate() {
-        let scores = floats(launch, 4, row / head_size * len, len);
-        y.set(dot(scores, floats(launch, 5, row * capacity, len)));
+    let [width, head_size, len, offset] = sizes(launch);
+    for (row, y) in floats(launch, 7, 0, width.min(launch.threads(0) / LANES)).iter().enumerate() {
+        let pages = floats(launch, 5, row / head_size * len, len).chunks(PAGE).enumerate();
+        let sums = pages.map(|(page, scores)| {
+            let values = page_of(launch, 4, page * PAGE) + offset + row * PAGE;
+            dot(scores, floats(launch, 6, values, scores.len()))
+        });
+        y.set(sums.sum());
     }
 }
 
