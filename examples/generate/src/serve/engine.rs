@@ -122,21 +122,17 @@ impl Engine {
             true => (context, format!("the model's context of {context} tokens")),
             false => (pooled, format!("the KV pool, which holds {pooled} tokens")),
         };
-        let too_long = |field, why| Refusal::invalid(field, why).code("context_length_exceeded");
-        match (most.saturating_sub(len), max_tokens) {
-            (0, _) => Err(too_long(
-                "prompt",
-                format!("the prompt's {len} tokens leave no room in {limit}"),
-            )),
-            (room, None) => Ok((prompt, room.min(DEFAULT_TOKENS))),
-            (room, Some(count)) if count <= room => Ok((prompt, count)),
-            (room, Some(count)) => Err(too_long(
-                "max_tokens",
-                format!(
-                    "the prompt's {len} tokens and {count} more do not fit {limit}: give a max_tokens of {room} or fewer"
-                ),
-            )),
-        }
+        let room = most.saturating_sub(len);
+        let (field, why) = match max_tokens.unwrap_or(room.min(DEFAULT_TOKENS)) {
+            _ if room == 0 => ("prompt", format!("leave no room in {limit}")),
+            count if count > room => {
+                let advice = format!("give a max_tokens of {room} or fewer");
+                ("max_tokens", format!("and {count} more do not fit {limit}: {advice}"))
+            }
+            count => return Ok((prompt, count)),
+        };
+        let why = format!("the prompt's {len} tokens {why}");
+        Err(Refusal::invalid(field, why).code("context_length_exceeded"))
     }
 
     /// Takes all of a request's pages at once, so that one that has begun can always finish.

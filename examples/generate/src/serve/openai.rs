@@ -35,7 +35,7 @@ impl Ask {
             let flag = || value.as_bool().ok_or_else(|| must("true or false"));
             let only = |neutral: Value| {
                 let is_equal = value.as_f64().is_some_and(|it| Some(it) == neutral.as_f64());
-                let why = || must(&format!("{neutral}, as this server supports nothing else"));
+                let why = || must(&format!("{neutral} on this server"));
                 if is_equal || *value == neutral { Ok(()) } else { Err(why()) }
             };
             match name.as_str() {

@@ -92,7 +92,7 @@ fn score(launch: &Launch) {
         let scores = floats(launch, 7, head * len, launch.threads_below(0, 2));
         for (past, score) in scores.iter().enumerate() {
             let key = page_of(launch, 4, past) + offset + past % PAGE * width;
-            require!(key % 4 == 0, "a key at {key}, which is read four at a time");
+            require!(key.is_multiple_of(4), "a key at {key}, which is read four at a time");
             let key = floats(launch, 6, key + head * head_size, head_size);
             score.set(dot(query, key) / (head_size as f32).sqrt());
         }
