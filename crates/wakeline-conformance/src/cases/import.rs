@@ -90,8 +90,12 @@ fn raw_waits_for_the_allocation_and_names_what_a_closure_gets(cx: &Context) -> O
         rig.allocs.open();
         raw.join().expect("it does not panic")
     })?;
+    let compare = move |lent: &Raw| {
+        assert_eq!(lent.buffers, [raw]);
+        Ok(())
+    };
     // SAFETY: the closure queues nothing.
-    unsafe { stream.enqueue((&part,), move |lent: &Raw| Ok(assert_eq!(lent.buffers, [raw]))) }?;
+    unsafe { stream.enqueue((&part,), compare) }?;
     stream.record().wait()?;
 
     rig.refuse_next_alloc.set();
