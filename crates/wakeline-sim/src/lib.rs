@@ -23,3 +23,8 @@ mod vendor;
 
 pub use rules::BREACH;
 pub use setup::{Installed, Setup};
+
+/// Compiles and runs the programs of the manual on kernels, which no published crate can include.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/kernels.md")]
+struct Kernels;

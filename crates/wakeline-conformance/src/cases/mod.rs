@@ -100,6 +100,7 @@ mod shaders;
 mod shared;
 mod slices;
 mod soak;
+mod sources;
 mod spirv;
 mod threading;
 mod transfer;
@@ -126,6 +127,7 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         graph_input::CASES,
         graph_faults::CASES,
         nesting::CASES,
+        sources::CASES,
         events::CASES,
         relay::CASES,
         wait::CASES,

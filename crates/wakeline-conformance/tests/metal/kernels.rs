@@ -183,3 +183,27 @@ fn each_replay_of_a_graph_binds_its_own_values() -> Result<()> {
     assert_eq!(Vec::from_iter(seen), [[1, 10], [2, 20], [3, 30]]);
     Ok(())
 }
+
+#[test]
+fn flags_become_the_compilers_properties() -> Result<()> {
+    use wakeline_hal::metal_model::{Flags, Math};
+    let rig = Rig::new()?;
+    let flags = |options: &[&str]| {
+        let source = Source::new().msl("kernel void k(").options("Metal", options);
+        build(&rig, source, &[], "k").map(|_| rig.gpu().flags)
+    };
+    let precise = Flags { version: None, math: Math::Safe, fast_functions: false, small: false };
+    assert_eq!(flags(&[])?, precise);
+    assert_eq!(
+        flags(&["-ffast-math"])?,
+        Flags { math: Math::Fast, fast_functions: true, ..precise }
+    );
+    assert_eq!(
+        flags(&["-fmetal-math-mode=relaxed", "-std=metal3.1", "-Os"])?,
+        Flags { version: Some((3, 1)), math: Math::Relaxed, small: true, ..precise }
+    );
+    fails(flags(&["-Wall"]), Build, &["metal", "-Wall", "-ffast-math"]);
+    let wgsl = Source::new().wgsl(SCALE).options("metal", ["-Os"]);
+    fails(build(&rig, wgsl, &[], "kernel"), Unsupported, &["metal", "only for MSL"]);
+    Ok(())
+}

@@ -1,6 +1,6 @@
 //! What a back end makes of a source.
 
-use crate::{Error, ErrorKind, KernelInfo, Memory, NativeKernel, Result};
+use crate::{Error, ErrorKind, KernelInfo, NativeKernel, RawBuffer, Result};
 
 /// The result of [`Backend::build`](crate::Backend::build). A back end with nothing but kernels can
 /// collect them into one.
@@ -46,6 +46,6 @@ pub trait NativeProgram: Send + Sync {
     /// The bytes from which this back end builds the same program without a compiler. It makes no driver call.
     fn binary(&self) -> Result<Vec<u8>>;
 
-    /// The memory of the variable called `name`, which keeps the program loaded, and its size in bytes.
-    fn global(&self, name: &str) -> Result<(Box<dyn Memory>, usize)>;
+    /// The memory of the variable called `name`, which is valid for as long as this lives.
+    fn global(&self, name: &str) -> Result<RawBuffer>;
 }

@@ -58,6 +58,9 @@ defines_from! {
 }
 
 /// The same kernels in one or more forms, of which a back end takes the one that it speaks.
+///
+/// By the time that a back end sees it, the runtime has written the defines into the text of a C language.
+/// OpenCL C and MSL have had their headers pasted in too, and `-D` and `-I` taken out of their options.
 #[derive(Clone, Default)]
 pub struct Code {
     /// Texts and binaries.

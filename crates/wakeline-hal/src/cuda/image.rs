@@ -7,6 +7,7 @@ use object::read::elf::{ElfFile64, SectionHeader};
 use object::{LittleEndian, Object, ObjectSymbol, SymbolFlags};
 use rmpv::Value;
 
+use super::names::{self, Names};
 use crate::{Number, Parameter};
 
 /// The bit of `st_other` that marks a kernel in a cubin.
@@ -21,6 +22,9 @@ pub(super) type Entries = BTreeMap<String, Option<Vec<Parameter>>>;
 #[derive(Default)]
 pub(super) struct Image {
     words: Vec<u64>,
+    /// Its bytes, without the padding.
+    length: usize,
+    pub names: Names,
     /// The PTX that a binary was made from, which also tells the parameters.
     pub ptx: Option<String>,
 }
@@ -32,9 +36,15 @@ pub(super) fn text(bytes: &[u8]) -> String {
 
 impl Image {
     pub fn new(bytes: &[u8]) -> Self {
+        let (bytes, names) = names::split(bytes);
         let mut words = vec![0; bytes.len() / 8 + 1];
         bytemuck::cast_slice_mut(&mut words)[..bytes.len()].copy_from_slice(bytes);
-        Self { words, ptx: None }
+        Self { words, length: bytes.len(), names, ptx: None }
+    }
+
+    /// What [`new`](Self::new) makes the same image from.
+    pub fn saved(&self) -> Vec<u8> {
+        names::append(&bytemuck::cast_slice(&self.words)[..self.length], &self.names)
     }
 
     pub fn bytes(&self) -> usize {

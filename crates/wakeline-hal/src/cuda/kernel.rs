@@ -1,5 +1,6 @@
 //! Loads modules, and asks their kernels what they take.
 
+use std::collections::BTreeSet;
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::ptr;
 use std::sync::Arc;
@@ -7,11 +8,12 @@ use std::sync::Arc;
 use super::compile::compile;
 use super::context::Context;
 use super::image::{Entries, Image, better, sized, text, unmangled};
+use super::names;
 use super::sys::{self, Api, Bound, Constant, fetch};
 use crate::common::exit;
 use crate::{
-    Built, Code, Error, ErrorKind, KernelInfo, Language, NativeKernel, Parameter, Result,
-    SharedMemory,
+    Built, Code, Error, ErrorKind, KernelInfo, Language, NativeKernel, NativeProgram, Parameter,
+    RawBuffer, Result, SharedMemory,
 };
 
 const LOG_BYTES: usize = 64 << 10;
@@ -38,8 +40,11 @@ pub(super) fn build(context: &Arc<Context>, source: &Code) -> Result<Built> {
     let forms = context.api().pick(&[CudaBinary, Ptx, Cuda][..], &[HipBinary, Hip]);
     let mut failure: Option<Error> = None;
     for (form, code) in forms.iter().filter_map(|form| Some((*form, source.form(*form)?))) {
-        let image =
-            if matches!(form, Cuda | Hip) { compile(context, code) } else { Ok(Image::new(code)) };
+        let image = if matches!(form, Cuda | Hip) {
+            compile(context, source, code)
+        } else {
+            Ok(Image::new(code))
+        };
         // The lull covers each kernel's own loading too.
         let module = image.and_then(|image| {
             Ok((context.activity.lull(|| true)?, Module::load(context, &driver, image, form)?))
@@ -48,7 +53,12 @@ pub(super) fn build(context: &Arc<Context>, source: &Code) -> Result<Built> {
         match module {
             Ok((_lull, module)) => {
                 failure.inspect(|error| tracing::warn!(%error, "built the {form:?} form instead"));
-                return Arc::new(module).kernels(&driver);
+                let mut built = Arc::new(module).kernels(&driver)?;
+                // `Program::kernel` looks at these only for a name that is no kernel's.
+                built.refused.extend(
+                    source.instances.iter().map(|name| (name.clone(), no_instance(form, name))),
+                );
+                return Ok(built);
             }
             Err(error) if error.kind() != ErrorKind::Build => return Err(error),
             Err(error) => {
@@ -59,6 +69,14 @@ pub(super) fn build(context: &Arc<Context>, source: &Code) -> Result<Built> {
         }
     }
     Err(failure.unwrap_or_else(|| source.lacks(context.api().name())))
+}
+
+fn no_instance(form: Language, name: &str) -> Error {
+    let why = match form {
+        Language::Cuda | Language::Hip => "it is a variable",
+        _ => "only the `Program::binary` of a source that instantiated a template knows it by name",
+    };
+    Error::invalid(format_args!("the {form:?} form has no kernel {name:?}: {why}"))
 }
 
 impl Module {
@@ -140,13 +158,16 @@ impl Module {
                 entries.keys().filter(|other| unmangled(other).unwrap_or(other) == *plain).count()
                     == 1
             };
-            for name in unmangled(symbol).filter(is_alone).into_iter().chain([&**symbol]) {
+            let instances = self.image.names.iter().filter(|(_, lowered)| *lowered == symbol);
+            let mut names = BTreeSet::from_iter(instances.map(|(name, _)| &**name));
+            names.extend(unmangled(symbol).filter(is_alone).into_iter().chain([&**symbol]));
+            for name in names {
                 let kernel: Box<dyn NativeKernel> =
                     Box::new(CudaKernel { function, _module: self.clone() });
                 kernels.push((KernelInfo { name: name.into(), ..info.clone() }, kernel));
             }
         }
-        Ok(kernels.into_iter().collect())
+        Ok(Built { kernels, program: Some(Box::new(self)), ..Built::default() })
     }
 
     fn describe(
@@ -191,6 +212,30 @@ impl Module {
                 shared: SharedMemory::up_to(shared),
             })
         }
+    }
+}
+
+impl NativeProgram for Arc<Module> {
+    fn binary(&self) -> Result<Vec<u8>> {
+        Ok(self.image.saved())
+    }
+
+    fn global(&self, name: &str) -> Result<RawBuffer> {
+        let absent = || {
+            Error::invalid(format_args!(
+                "the program has no __device__ or __constant__ variable {name:?}"
+            ))
+        };
+        let symbol =
+            CString::new(names::variable(name, &self.image.names)).map_err(|_| absent())?;
+        let (driver, mut bytes) = (self.context.bind()?, 0);
+        // SAFETY: the module is loaded, the name is terminated, and the call writes only the two results.
+        let found = fetch(|address| unsafe {
+            driver.module_global(address, &mut bytes, self.raw, symbol.as_ptr())
+        });
+        let address = found
+            .map_err(|error| if driver.is(&error, sys::NOT_FOUND) { absent() } else { error })?;
+        Ok(RawBuffer { handle: address.0, offset: 0, bytes })
     }
 }
 

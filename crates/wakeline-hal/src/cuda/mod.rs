@@ -22,6 +22,7 @@ mod marks;
 mod memory;
 #[cfg(all(test, loom))]
 mod models;
+mod names;
 mod queue;
 mod releases;
 mod sleepiness;

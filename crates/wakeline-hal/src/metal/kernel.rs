@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::command::SHARED_GRAIN;
+use super::flags::{self, Flags};
 use super::translate::{self, Table, Translation};
 use super::{Context, Facts, MAX_BYTES, native};
 use crate::common::c_types::builtin;
@@ -11,15 +12,6 @@ use crate::common::wgsl::refuse;
 use crate::{
     Built, Code, KernelInfo, Language, NativeKernel, Parameter, Result, SharedMemory, SharedPointer,
 };
-
-/// The version of MSL that a text is compiled as.
-#[derive(Clone, Copy)]
-pub(super) enum Dialect {
-    /// 3.0, which every supported system has.
-    Oldest,
-    /// The newest that the system and the device have.
-    Newest,
-}
 
 /// What Metal says of a kernel that it has compiled.
 #[derive(Clone, Default)]
@@ -66,9 +58,9 @@ pub(super) enum Interface {
 fn compile(
     device: &native::Device,
     text: &str,
-    dialect: Dialect,
+    flags: Flags,
 ) -> Result<Vec<(Reflection, native::Pipeline)>> {
-    device.compile(text, dialect).map_err(|(call, failure)| failure.of_build(call))
+    device.compile(text, flags).map_err(|(call, failure)| failure.of_build(call))
 }
 
 /// Compiles `text` of our own, and gives the kernels called `names`.
@@ -77,7 +69,7 @@ fn compile_named<const N: usize>(
     text: &str,
     names: [&str; N],
 ) -> Result<[(Reflection, native::Pipeline); N]> {
-    let mut all = compile(device, text, Dialect::Oldest)?;
+    let mut all = compile(device, text, Flags::oldest())?;
     if let Some(name) = names.iter().find(|name| all.iter().all(|(found, _)| found.name != **name))
     {
         return Err(refuse(name, "is missing from the library that Metal compiled"));
@@ -99,7 +91,8 @@ pub(super) fn build(context: &Arc<Context>, source: &Code) -> Result<Built> {
         (info, Box::new(MetalKernel { pipeline, interface, _context: context.clone() }) as _)
     };
     if let Some(code) = source.form(Language::Msl) {
-        let all = compile(device, &String::from_utf8_lossy(code), Dialect::Newest)?;
+        let flags = Flags::read(source.options("metal"))?;
+        let all = compile(device, &String::from_utf8_lossy(code), flags)?;
         let mut built = Built::default();
         for (found, pipeline) in all {
             let name = found.name.clone();
@@ -107,6 +100,7 @@ pub(super) fn build(context: &Arc<Context>, source: &Code) -> Result<Built> {
         }
         return Ok(built);
     }
+    flags::refuse_for_wgsl(source.options("metal"))?;
     let lacking = || source.lacks("wgsl").then("metal builds MSL or WGSL");
     let code = source.form(Language::Wgsl).ok_or_else(lacking)?;
     let mut built = Built::default();

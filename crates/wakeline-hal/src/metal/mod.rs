@@ -6,6 +6,7 @@
 
 mod command;
 mod error;
+mod flags;
 mod kernel;
 mod ledger;
 mod memory;

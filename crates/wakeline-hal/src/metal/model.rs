@@ -12,8 +12,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use super::command::{Bind, Dispatch};
 pub use super::error::Failure;
+pub use super::flags::{Flags, Math};
+use super::kernel::Reflection;
 pub use super::kernel::Slot;
-use super::kernel::{Dialect, Reflection};
 pub use super::queue::{BATCH, MOST_BATCHES};
 use super::{Facts, MAX_BYTES};
 use crate::Backend;
@@ -56,6 +57,8 @@ pub struct Gpu {
     pub refuse: Option<&'static str>,
     /// The slots of every kernel compiled from here on.
     pub slots: Vec<Slot>,
+    /// Those of the last text that was compiled.
+    pub flags: Flags,
 }
 
 pub struct Commit {
@@ -171,8 +174,9 @@ impl Device {
     pub(super) fn compile(
         &self,
         text: &str,
-        _: Dialect,
+        flags: Flags,
     ) -> Result<Vec<(Reflection, Pipeline)>, (&'static str, Failure)> {
+        self.0.lock().flags = flags;
         if let Some(log) = text.strip_prefix("#error ") {
             return Err(("newLibraryWithSource", Failure { code: 3, text: log.into() }));
         }

@@ -81,19 +81,32 @@ fn compile(context: &Context, source: &Code, suffix: &str) -> Result<Owned> {
     let code = source.form(Language::OpenCl).ok_or_else(|| source.lacks("opencl"))?;
     // The line's end keeps the text from being empty, which the driver reads as NUL-terminated.
     let text = format!("{}\n{suffix}", String::from_utf8_lossy(code));
-    compile_as(context, &text, context.language).or_else(|error| {
-        if context.language.is_empty() {
+    let flags = flags(source);
+    let language = if flags.contains("-cl-std") { "" } else { context.language };
+    compile_as(context, &text, &format!("{language}{flags}")).or_else(|error| {
+        if language.is_empty() {
             return Err(error);
         }
         // Later versions have more built-in names and stricter pointers, so old source may need 1.2.
-        compile_as(context, &text, "-cl-std=CL1.2").map_err(|_| error)
+        compile_as(context, &text, &format!("-cl-std=CL1.2{flags}")).map_err(|_| error)
     })
 }
 
-fn compile_as(context: &Context, text: &str, language: &str) -> Result<Owned> {
+/// The user's flags, each after a space.
+///
+/// The runtime has pasted in every header but one whose name takes a macro to work out. For that the
+/// driver is given the folders too, unless they would need quotes, which each driver reads in its own way.
+fn flags(source: &Code) -> String {
+    let is_plain = |path: &&str| !path.contains(|c: char| c <= ' ' || "\"'".contains(c));
+    let folders = source.include_dirs.iter().filter_map(|path| path.to_str()).filter(is_plain);
+    let options = source.options("opencl").iter().map(|option| format!(" {option}"));
+    options.chain(folders.map(|folder| format!(" -I {folder}"))).collect()
+}
+
+fn compile_as(context: &Context, text: &str, flags: &str) -> Result<Owned> {
     let program = create_program_with_source(context.context.raw(), &[text]);
     let program = Owned::program(program.call("clCreateProgramWithSource")?);
-    let options = CString::new(format!("-cl-kernel-arg-info {language}")).expect("it has no NUL");
+    let options = CString::new(format!("-cl-kernel-arg-info {flags}")).expect("it has no NUL");
     let built = build_program(program.raw(), &[context.device], &options, None, ptr::null_mut());
     built.call("clBuildProgram").map_err(|error| {
         let log = get_program_build_info(program.raw(), context.device, CL_PROGRAM_BUILD_LOG);

@@ -7,6 +7,7 @@ use crate::code::compile::{Program, architectures};
 use crate::model::{Api, Call, Code, Handle, Result, device};
 
 const INVALID_INPUT: Code = 3;
+const NO_SUCH_NAME: Code = 9;
 
 fn program(call: &mut Call, handle: Handle) -> &mut Program {
     call.programs.get_mut(&handle).unwrap_or_else(|| breach!("{handle:#x} is no live program"))
@@ -30,11 +31,16 @@ exports! { call;
     }
     fn nvrtcCreateProgram | hiprtcCreateProgram(
         handle: *mut Handle, source: *const c_char, name: *const c_char,
-        _count: i32, _headers: *const *const c_char, _names: *const *const c_char
+        count: i32, headers: *const *const c_char, names: *const *const c_char
     ) {
         let (source, name) = (text(source)?, text(name).unwrap_or_else(|_| "default_program".into()));
+        let header = |at| Ok((text(*names.offset(at))?, text(*headers.offset(at))?));
+        let headers = (0..count as isize).map(header).collect::<Result<Vec<_>>>()?;
+        if call.api == Api::Hip && headers.iter().any(|(_, text)| text.is_empty()) {
+            return Err(INVALID_INPUT);
+        }
         let new = call.new_handle();
-        call.programs.insert(new, Program { name, source, ..Program::default() });
+        call.programs.insert(new, Program { name, source, headers, ..Program::default() });
         put(handle, new)
     }
     fn nvrtcDestroyProgram | hiprtcDestroyProgram(handle: *mut Handle) {
@@ -42,6 +48,14 @@ exports! { call;
         program(call, *handle);
         call.programs.remove(&std::mem::take(handle));
         Ok(())
+    }
+    fn nvrtcAddNameExpression | hiprtcAddNameExpression(handle: Handle, name: *const c_char) {
+        text(name).map(|name| program(call, handle).names.push((name, None)))
+    }
+    fn nvrtcGetLoweredName | hiprtcGetLoweredName(handle: Handle, name: *const c_char, symbol: *mut *const c_char) {
+        let name = text(name)?;
+        let known = program(call, handle).names.iter().find(|(known, _)| *known == name);
+        put(symbol, known.and_then(|(_, symbol)| symbol.as_ref()).ok_or(NO_SUCH_NAME)?.as_ptr())
     }
     fn nvrtcCompileProgram | hiprtcCompileProgram(handle: Handle, count: i32, options: *const *const c_char) {
         call.blocks("it compiles");

@@ -40,6 +40,11 @@ exports! { call;
         valid(!name.is_null())?;
         put(function, call.function_named(module, CStr::from_ptr(name))?)
     }
+    fn cuModuleGetGlobal_v2 | hipModuleGetGlobal(address: *mut usize, bytes: *mut usize, module: Handle, name: *const c_char) {
+        valid(!name.is_null())?;
+        let found = call.variable(module, &CStr::from_ptr(name).to_string_lossy())?;
+        put(address, found.0).and(put(bytes, found.1))
+    }
     fn cuModuleGetFunctionCount(count: *mut u32, module: Handle) {
         put(count, call.functions_of(module)?.len() as u32)
     }

@@ -1,23 +1,31 @@
-//! The simulated NVRTC and hiprtc. They keep each kernel's name and parameter sizes, and no code.
+//! The simulated NVRTC and hiprtc. They keep each kernel's name and parameter sizes, and the variables, but
+//! no code.
 
-use object::write::Object;
-use object::{Architecture, BinaryFormat, Endianness, SectionKind};
+use std::ffi::CString;
+
+use object::write::{Object, Symbol, SymbolSection};
+use object::{
+    Architecture, BinaryFormat, Endianness, SectionKind, SymbolFlags, SymbolKind, SymbolScope,
+};
 use rmpv::Value;
 
-use super::declarations::{self, Entry};
+use super::declarations::{self, Entry, Variable};
+use super::preprocess::Preprocessor;
 use super::twins::Parameter;
-use super::{image, regex, without_comments};
+use super::{image, regex};
 use crate::vendor::{Api, Code, Result};
 
 const INVALID_OPTION: Code = 5;
 const COMPILATION: Code = 6;
-/// The one name that is taken to be undeclared.
-const UNDECLARED: &str = "no_such_name";
 
 #[derive(Default)]
 pub struct Program {
     pub name: String,
     pub source: String,
+    /// Each header's name and text.
+    pub headers: Vec<(String, String)>,
+    /// Each name that is to be instantiated, with its symbol once it is.
+    pub names: Vec<(String, Option<CString>)>,
     pub log: String,
     pub output: Vec<u8>,
 }
@@ -32,12 +40,12 @@ impl Program {
     pub fn compile(&mut self, api: Api, options: &[String], cuda: i32, gfx: &str) -> Result {
         let option = regex(r"^(?:-arch|--gpu-architecture|--offload-arch)=(.*)");
         let target = options.iter().find_map(|text| Some(option.captures(text)?[1].to_owned()));
-        let entries = self.entries(api).map_err(|log| {
+        let (entries, variables) = self.declared(api, options).map_err(|log| {
             self.log = log;
             COMPILATION
         })?;
         self.output = match api {
-            Api::Hip => code_object(&entries, target.as_deref().unwrap_or(gfx)),
+            Api::Hip => code_object(&entries, &variables, target.as_deref().unwrap_or(gfx)),
             Api::Cuda => {
                 let mut known = architectures(cuda).iter();
                 let is_target = |sm: &&i32| {
@@ -50,29 +58,53 @@ impl Program {
                         "nvrtc: error: invalid value for --gpu-architecture (-arch)\n".into();
                     return Err(INVALID_OPTION);
                 };
-                ptx(&entries, *sm, cuda).into_bytes()
+                ptx(&entries, &variables, *sm, cuda).into_bytes()
             }
         };
         Ok(())
     }
 
-    fn entries(&self, api: Api) -> std::result::Result<Vec<Entry>, String> {
-        let (source, name) = (without_comments(&self.source), &self.name);
-        match (source.lines().position(|line| line.contains(UNDECLARED)).map(|at| at + 1), api) {
-            (Some(line), Api::Cuda) => {
-                Err(format!("{name}({line}): error: identifier \"{UNDECLARED}\" is undefined\n"))
-            }
-            (Some(line), Api::Hip) => Err(format!(
-                "{name}:{line}:1: error: use of undeclared identifier '{UNDECLARED}'\n"
-            )),
-            (None, _) => declarations::entries(&source),
+    /// The kernels and the variables, or the log.
+    fn declared(
+        &mut self,
+        api: Api,
+        options: &[String],
+    ) -> std::result::Result<(Vec<Entry>, Vec<Variable>), String> {
+        let mut preprocessor = Preprocessor { headers: &self.headers, ..Preprocessor::default() };
+        preprocessor.folders.extend(options.iter().filter_map(|option| option.strip_prefix("-I")));
+        let own = if api == Api::Cuda {
+            ["__CUDACC__", "__CUDACC_RTC__"]
+        } else {
+            ["__HIPCC__", "__HIPCC_RTC__"]
+        };
+        preprocessor.macros.extend(own.map(|name| (name.into(), "1".into())));
+        for define in options.iter().filter_map(|option| option.strip_prefix("-D")) {
+            let (name, value) = define.split_once('=').unwrap_or((define, "1"));
+            preprocessor.macros.insert(name.trim().into(), value.into());
         }
+        preprocessor.file(&self.name, &self.source).map_err(|(name, line, message)| match api {
+            Api::Cuda => format!("{name}({line}): error: {message}\n"),
+            Api::Hip => format!("{name}:{line}:1: error: {message}\n"),
+        })?;
+        let source = preprocessor.out;
+        let mut entries = declarations::entries(&source)?;
+        for (name, symbol) in &mut self.names {
+            let entry = declarations::instance(&source, name)?;
+            *symbol = CString::new(&*entry.name).ok();
+            entries.retain(|known| known.name != entry.name);
+            entries.push(entry);
+        }
+        Ok((entries, declarations::variables(&source)))
     }
 }
 
-fn ptx(entries: &[Entry], sm: i32, cuda: i32) -> String {
+fn ptx(entries: &[Entry], variables: &[Variable], sm: i32, cuda: i32) -> String {
     let (major, minor) = image::newest_ptx(cuda);
     let mut text = format!(".version {major}.{minor}\n.target sm_{sm}\n.address_size 64\n");
+    for (name, bytes) in variables {
+        let values = Vec::from_iter(bytes.iter().map(u8::to_string)).join(", ");
+        text += &format!(".global .align 8 .b8 {name}[{}] = {{{values}}};\n", bytes.len());
+    }
     for Entry { name, parameters } in entries {
         let declare = |(index, size): (usize, usize)| match size {
             1 | 2 | 4 | 8 => format!("\n\t.param .b{} {name}_param_{index}", size * 8),
@@ -85,7 +117,7 @@ fn ptx(entries: &[Entry], sm: i32, cuda: i32) -> String {
     text + "\0"
 }
 
-fn code_object(entries: &[Entry], gfx: &str) -> Vec<u8> {
+fn code_object(entries: &[Entry], variables: &[Variable], gfx: &str) -> Vec<u8> {
     let map = |pairs: Vec<(&str, Value)>| {
         pairs.into_iter().map(|(key, value)| (key.into(), value)).collect()
     };
@@ -117,6 +149,20 @@ fn code_object(entries: &[Entry], gfx: &str) -> Vec<u8> {
     let mut file = Object::new(BinaryFormat::Elf, Architecture::X86_64, Endianness::Little);
     let section = file.add_section(Vec::new(), b".note".into(), SectionKind::Note);
     file.append_section_data(section, &note, 4);
+    let data = file.add_section(Vec::new(), b".data".into(), SectionKind::Data);
+    for (name, bytes) in variables {
+        let value = file.append_section_data(data, bytes, 8);
+        file.add_symbol(Symbol {
+            name: name.clone().into(),
+            value,
+            size: bytes.len() as u64,
+            kind: SymbolKind::Data,
+            scope: SymbolScope::Dynamic,
+            weak: false,
+            section: SymbolSection::Section(data),
+            flags: SymbolFlags::None,
+        });
+    }
     let mut bytes = file.write().expect("the file is valid");
     bytes[18..20].copy_from_slice(&image::EM_AMDGPU.to_le_bytes());
     bytes

@@ -1,4 +1,4 @@
-//! Reads the kernels that CUDA C source declares plainly, with no macro or template.
+//! Reads the kernels and variables that preprocessed CUDA C declares plainly.
 
 use std::collections::HashMap;
 
@@ -10,11 +10,18 @@ pub struct Entry {
     pub parameters: Vec<Parameter>,
 }
 
+/// A variable's name, and its first contents.
+pub type Variable = (String, Vec<u8>);
+
+/// A kernel template's parameters, its name and its own parameters.
+const TEMPLATE: &str = r"template\s*<([^<>]*)>\s*__global__\s+void\s+(\w+)\s*\(([^)]*)\)";
+
 /// A type's size and alignment.
 type Layout = (usize, usize);
 
-/// `source` has no comments.
+/// The kernels that are no templates. `source` has no comments.
 pub fn entries(source: &str) -> Result<Vec<Entry>, String> {
+    let source = &*regex(TEMPLATE).replace_all(source, "");
     let types = Types::read(source);
     let bounds = r"(?:__launch_bounds__\s*\([^)]*\)\s*)?";
     let kernel = format!(
@@ -38,6 +45,57 @@ pub fn entries(source: &str) -> Result<Vec<Entry>, String> {
         Ok(Entry { name, parameters: parameters.map(read).collect::<Result<_, _>>()? })
     };
     regex(&kernel).captures_iter(source).map(entry).collect()
+}
+
+/// The kernel that a name such as `twice<float>` stands for.
+pub fn instance(source: &str, name: &str) -> Result<Entry, String> {
+    let undefined = || format!("error: identifier \"{name}\" is undefined\n");
+    let Some((plain, arguments)) = name.trim_end_matches('>').split_once('<') else {
+        let symbols = [name.to_owned(), format!("_Z{}{name}v", name.len())];
+        return entries(source)?
+            .into_iter()
+            .find(|it| symbols.contains(&it.name))
+            .ok_or_else(undefined);
+    };
+    let template = regex(TEMPLATE).captures_iter(source).find(|found| &found[2] == plain.trim());
+    let template = template.ok_or_else(undefined)?;
+    let mut parameters = template[3].to_owned();
+    for (declared, argument) in template[1].split(',').zip(arguments.split(',')) {
+        let name = declared.split('=').next().and_then(|it| it.split_whitespace().last());
+        let name = regex(&format!(r"\b{}\b", name.unwrap_or_default()));
+        parameters = name.replace_all(&parameters, argument).into();
+    }
+    // The symbol is not the vendors', but is as far from the name as theirs.
+    let mangled = String::from_iter(arguments.bytes().map(|byte| format!("{byte:x}")));
+    let symbol = format!("_Z{}{}I{mangled}Ev", template[2].len(), &template[2]);
+    let declared = format!("{source} extern \"C\" __global__ void {symbol}({parameters}) {{");
+    entries(&declared)?.pop().ok_or_else(undefined)
+}
+
+/// The `__device__` and `__constant__` variables, with any first values that are plain numbers.
+pub fn variables(source: &str) -> Vec<Variable> {
+    let types = Types::read(source);
+    let declaration =
+        regex(r"__(?:device|constant)__\s([\w\s]+)\s(\w+)\s*(?:\[\s*(\d+)\s*\])?\s*(?:=([^;]*))?;");
+    let variable = |found: regex_lite::Captures| {
+        let (size, _) = types.layout(&found[1])?;
+        let count = found.get(3).map_or(Ok(1), |count| count.as_str().parse()).ok()?;
+        let value = |text: &str| {
+            let number: f64 =
+                text.trim_matches(|c: char| !c.is_ascii_digit() && c != '-').parse().unwrap_or(0.0);
+            let bits = match size {
+                4 if found[1].contains("float") => (number as f32).to_bits().into(),
+                8 if found[1].contains("double") => number.to_bits(),
+                _ => number as i64 as u64,
+            };
+            bits.to_le_bytes().into_iter().take(size)
+        };
+        let mut bytes =
+            Vec::from_iter(found.get(4).map_or("", |it| it.as_str()).split(',').flat_map(value));
+        bytes.resize(size * count, 0);
+        Some((found[2].into(), bytes))
+    };
+    declaration.captures_iter(source).filter_map(variable).collect()
 }
 
 /// Whether an `extern "C" {` is open at the end of `source`.

@@ -1,10 +1,10 @@
-//! Finds the kernels in PTX, a cubin or an AMD code object, from the real compilers or from ours.
+//! Finds the kernels and variables in PTX, a cubin or an AMD code object, from the real compilers or from ours.
 
 use std::ffi::CStr;
 
 use object::LittleEndian as LE;
 use object::read::elf::{ElfFile64, SectionHeader};
-use object::{Object, ObjectSection};
+use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 use rmpv::Value;
 
 use super::{Entry, regex, without_comments};
@@ -63,6 +63,31 @@ pub fn entries(bytes: &[u8], api: Api, ordinal: usize, cuda: i32) -> Found {
         Some(_) => Err((NO_BINARY_FOR_GPU, String::new())),
         None => Err((INVALID_IMAGE, String::new())),
     }
+}
+
+/// The first contents of the variable whose symbol is `name`, in an image that has loaded.
+pub fn variable(image: &[u8], name: &str) -> Option<Vec<u8>> {
+    let (size, mut bytes) = if image.starts_with(ELF) {
+        let words: Vec<u64> = bytemuck::pod_collect_to_vec(image);
+        let file = ElfFile64::<LE>::parse(bytemuck::cast_slice(&words)).ok()?;
+        let is_it = |symbol: &object::read::elf::ElfSymbol64<LE>| {
+            symbol.name() == Ok(name) && symbol.kind() != SymbolKind::Text
+        };
+        let symbol = file.symbols().find(is_it)?;
+        let section = file.section_by_index(symbol.section_index()?).ok()?;
+        let first = section.data_range(symbol.address(), symbol.size()).ok()?;
+        (symbol.size() as usize, first.unwrap_or_default().to_vec())
+    } else {
+        let head = r"\.(?:const|global)\s[^;(]*?\.[bsuf](\d+)\s+([\w$]+)(?:\[(\d+)\])?\s*(?:=\s*\{([^}]*)\})?[^;]*;";
+        let text = String::from_utf8_lossy(image);
+        let found = regex(head).captures_iter(&text).find(|found| &found[2] == name)?;
+        let number =
+            |part| found.get(part).and_then(|part| part.as_str().parse().ok()).unwrap_or(1usize);
+        let first = found.get(4).map_or("", |it| it.as_str()).split(',');
+        (number(1) / 8 * number(3), first.filter_map(|byte| byte.trim().parse().ok()).collect())
+    };
+    bytes.resize(size, 0);
+    Some(bytes)
 }
 
 fn ptx(text: &str, sm: u32, cuda: i32) -> Found {

@@ -1,9 +1,10 @@
-//! Kernels, from source to running. Only their names and parameters survive the way: what runs is
-//! a native twin.
+//! Kernels, from source to running. Only their names and parameters survive the way, with the program's
+//! variables: what runs is a native twin.
 
 pub mod compile;
 mod declarations;
 pub mod image;
+mod preprocess;
 pub mod twins;
 
 use regex_lite::Regex;

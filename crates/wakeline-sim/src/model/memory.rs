@@ -21,6 +21,8 @@ pub struct Allocation {
     /// The flags of pinned memory.
     pub(super) pinned: Option<u32>,
     pool: Option<Handle>,
+    /// Whether it is a variable of a module, and so goes only with that.
+    is_variable: bool,
     block: Arc<Block>,
     /// Where pool memory was allocated.
     birth: Clock,
@@ -79,9 +81,34 @@ impl Call {
         let (birth, uses) = Default::default();
         let (serial, is_pinned) = (self.new_handle(), pinned.is_some());
         let identity = Identity { serial, context, is_pinned, is_pooled: false };
-        let allocation = Allocation { context, identity, pinned, pool: None, block, birth, uses };
+        let allocation = Allocation {
+            context,
+            identity,
+            pinned,
+            pool: None,
+            is_variable: false,
+            block,
+            birth,
+            uses,
+        };
         self.allocations.insert(address, allocation);
         Ok(address)
+    }
+
+    /// The memory of a module's variable, which starts out as `first`.
+    pub(super) fn add_variable(&mut self, first: &[u8]) -> Result<usize> {
+        let address = self.add_allocation(first.len(), None)?;
+        if let Some(memory) = self.allocations.get_mut(&address) {
+            memory.is_variable = true;
+            // SAFETY: the block is new, and has that length.
+            unsafe { memory.block.start().copy_from(first.as_ptr(), first.len()) };
+        }
+        Ok(address)
+    }
+
+    /// Gives whether the work that uses it is known to be done.
+    pub(super) fn remove_variable(&mut self, address: usize) -> bool {
+        self.allocations.remove(&address).is_none_or(|memory| memory.uses.is_known())
     }
 
     /// Pinned memory if it has flags, else device memory.
@@ -118,6 +145,7 @@ impl Call {
         let Some(memory) = self.allocations.remove(&address) else {
             breach!("{address:#x} starts no live allocation: a double free, or a wrong pointer")
         };
+        require!(!memory.is_variable, "a module's variable is freed");
         require!(memory.pinned.is_some() == is_pinned, "the wrong free for a {}", memory.kind());
         self.require_current(memory.kind(), memory.context);
         let is_in_graph = self.graphs.values().any(|graph| graph.captured.contains(&address));

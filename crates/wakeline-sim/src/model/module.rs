@@ -1,5 +1,6 @@
 //! Modules, their functions, and launches.
 
+use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_void};
 
 use super::order::Clock;
@@ -14,6 +15,9 @@ const HIP_INVALID_CONFIGURATION: i32 = 9;
 pub struct Module {
     pub context: Handle,
     functions: Vec<Handle>,
+    image: Vec<u8>,
+    /// The address and size of each variable that has been asked for. The others have no memory.
+    variables: HashMap<String, (usize, usize)>,
     uses: Clock,
 }
 
@@ -66,7 +70,8 @@ impl Call {
             handle
         };
         let functions = entries.into_iter().map(add).collect();
-        self.modules.insert(module, Module { context, functions, uses: Clock::default() });
+        let (image, variables, uses) = (bytes.to_vec(), HashMap::new(), Clock::default());
+        self.modules.insert(module, Module { context, functions, image, variables, uses });
         Ok(module)
     }
 
@@ -79,13 +84,28 @@ impl Call {
     pub fn unload(&mut self, handle: Handle) -> Result {
         self.blocks("it may wait for the device");
         self.spoils_captures();
-        let is_idle = self.module(handle).uses.is_known();
+        let mut is_idle = self.module(handle).uses.is_known();
+        for (address, _) in std::mem::take(&mut self.module(handle).variables).into_values() {
+            is_idle &= self.remove_variable(address);
+        }
         self.modules.remove(&handle);
         self.forget_unloaded_functions();
         self.healthy()?;
         require!(is_idle, "the module is unloaded while queued work may use it");
         self.wait_for_device();
         Ok(())
+    }
+
+    /// The address and size of a variable.
+    pub fn variable(&mut self, module: Handle, name: &str) -> Result<(usize, usize)> {
+        self.healthy()?;
+        if let Some(known) = self.module(module).variables.get(name) {
+            return Ok(*known);
+        }
+        let first = image::variable(&self.module(module).image, name).ok_or(NOT_FOUND)?;
+        let found = (self.add_variable(&first)?, first.len());
+        self.module(module).variables.insert(name.into(), found);
+        Ok(found)
     }
 
     /// They are not loaded yet.

@@ -217,8 +217,8 @@ impl Device {
     /// Compiles `source` on a worker thread.
     ///
     /// # Errors
-    /// The source has no form for this device, nests more than 16,384 levels deep, or does not compile.
-    /// The error holds the log.
+    /// The source has no form for this device, was given a wrong name or value, nests more than 16,384
+    /// levels deep, or does not compile. The error holds the log.
     pub fn build(
         &self,
         source: Source,

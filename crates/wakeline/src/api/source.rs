@@ -8,10 +8,8 @@ use std::sync::Arc;
 use wakeline_hal::support::try_to_vec;
 use wakeline_hal::{Code, Language, NAMES};
 
+use crate::engine::includes::{self, MAX_BYTES};
 use crate::{CpuArgs, CpuBlock, Define, Error, Result};
-
-/// The most bytes in one form of a source.
-const MAX_BYTES: usize = 256 << 20;
 
 /// The same kernels in one or more forms. Each device builds the form that it speaks.
 ///
@@ -43,7 +41,7 @@ impl Source {
 
     fn with(mut self, language: Language, code: &[u8]) -> Self {
         _ = (self.code.forms.remove(&language), self.refused.remove(&language));
-        match keep(language, code) {
+        match keep(format_args!("the {language:?} source"), code) {
             Ok(form) => drop(self.code.forms.insert(language, form)),
             Err(why) => drop(self.refused.insert(language, why)),
         }
@@ -75,7 +73,8 @@ impl Source {
     }
 
     /// Sets the CUDA C, which needs NVRTC at run time. A kernel that is not `extern "C"` goes by its
-    /// plain name too, unless it is overloaded or in a namespace.
+    /// plain name too, unless it is overloaded, in a namespace or a template: see
+    /// [`instantiate`](Self::instantiate).
     pub fn cuda(self, text: impl AsRef<str>) -> Self {
         self.with_text(Language::Cuda, text.as_ref())
     }
@@ -108,8 +107,8 @@ impl Source {
         self.with_text(Language::Msl, text.as_ref())
     }
 
-    /// Sets a cubin or a fat binary. A CUDA device takes the first that loads of this, the
-    /// [PTX](Self::ptx) and the [source](Self::cuda).
+    /// Sets a cubin, a fat binary or a [`Program::binary`](crate::Program::binary). A CUDA device takes the
+    /// first that loads of this, the [PTX](Self::ptx) and the [source](Self::cuda).
     ///
     /// # Safety
     /// It is valid and whole: the driver is not told its length.
@@ -146,27 +145,85 @@ impl Source {
         self.with(Language::SpirV, bytemuck::cast_slice(words.as_ref()))
     }
 
+    /// Keeps the first mistake for the build to report.
+    fn refusing(mut self, why: impl fmt::Display) -> Self {
+        self.mistake.get_or_insert_with(|| Error::invalid(why));
+        self
+    }
+
     /// Sets a macro of OpenCL C, CUDA, HIP and MSL, an `override` of WGSL, or a specialisation constant
-    /// of SPIR-V. A form that does not use `name` ignores it.
+    /// of SPIR-V. A form that does not use `name` ignores it, and giving a name again replaces its value.
+    ///
+    /// In a macro, a `bool` is 1 or 0 and an `f32` has its `f`. Text is the macro's whole body, spaces and
+    /// quotes included.
+    ///
+    /// ```
+    /// let source = wakeline::Source::new()
+    ///     .opencl("kernel void fill(global T *x) { x[get_global_id(0)] = SQUARE(SIDE); }")
+    ///     .define("T", "unsigned int")
+    ///     .define("SIDE", 16)
+    ///     .define("SQUARE(x)", "((x) * (x))");
+    /// ```
     pub fn define(mut self, name: impl AsRef<str>, value: impl Into<Define>) -> Self {
-        self.code.defines.insert(name.as_ref().trim().into(), value.into());
+        let (name, value) = (name.as_ref().trim(), value.into());
+        if !includes::is_name(name) {
+            return self.refusing(format_args!(
+                "define({name:?}, …): a name has only letters, digits and _"
+            ));
+        } else if matches!(&value, Define::Text(text) if text.len() > MAX_BYTES) {
+            return self
+                .refusing(format_args!("define({name:?}, …): the limit is {MAX_BYTES} bytes"));
+        }
+        self.code.defines.insert(name.into(), value);
         self
     }
 
-    /// Gives the text that `#include "name"` finds.
+    /// Gives the text that `#include "name"` and `#include <name>` find, in OpenCL C, CUDA, HIP and MSL.
+    /// The name may have folders. Giving it again replaces the text.
+    ///
+    /// ```
+    /// let source = wakeline::Source::new()
+    ///     .header("math/side.h", "#define SIDE 16")
+    ///     .opencl("#include <math/side.h>\nkernel void fill(global int *x) { *x = SIDE; }");
+    /// ```
     pub fn header(mut self, name: impl AsRef<str>, text: impl AsRef<str>) -> Self {
-        let text = Arc::new(text.as_ref().as_bytes().to_vec());
-        self.code.headers.insert(name.as_ref().into(), text);
+        let (given, name) = (name.as_ref(), includes::tidy(name.as_ref()));
+        if name.is_empty() || name.contains(|c: char| c.is_control() || c == '"') {
+            return self.refusing(format_args!("header({given:?}, …): no #include could name it"));
+        }
+        match keep(format_args!("the header {name:?}"), text.as_ref().as_bytes()) {
+            Ok(text) => drop(self.code.headers.insert(name, text)),
+            Err(why) => _ = self.mistake.get_or_insert(why),
+        }
         self
     }
 
-    /// Adds a folder in which `#include` looks.
+    /// Adds a folder in which `#include` looks, after the [headers](Self::header) and the earlier folders.
+    /// It is read during the build, and must exist by then.
+    ///
+    /// ```
+    /// let source = wakeline::Source::new().cuda("#include <attention.cuh>").include_dir("kernels");
+    /// ```
     pub fn include_dir(mut self, path: impl AsRef<Path>) -> Self {
-        self.code.include_dirs.push(path.as_ref().into());
+        // The parent of a bare file name is the empty path.
+        let path = Some(path.as_ref()).filter(|path| !path.as_os_str().is_empty());
+        self.code.include_dirs.push(path.unwrap_or(Path::new(".")).into());
         self
     }
 
-    /// Adds flags for the compiler of one back end.
+    /// Adds flags for the compiler of `backend`, which is `cuda`, `hip`, `opencl` or `metal`. Each item is
+    /// one flag, with no shell quoting. One that names an architecture or a version of the language takes
+    /// the place of wakeline's choice.
+    ///
+    /// Metal's compiler has few flags at run time, and the error for any other lists them. `vulkan` and
+    /// `cpu` have none, and refuse to build a source that gives them any.
+    ///
+    /// ```
+    /// let source = wakeline::Source::new()
+    ///     .options("cuda", ["--use_fast_math", "-std=c++20"])
+    ///     .options("opencl", ["-cl-fast-relaxed-math", "-D TILE=16"])
+    ///     .options("metal", ["-ffast-math"]);
+    /// ```
     pub fn options(
         mut self,
         backend: impl AsRef<str>,
@@ -175,18 +232,46 @@ impl Source {
         let given = backend.as_ref();
         let Some(backend) = NAMES.iter().find(|name| name.eq_ignore_ascii_case(given.trim()))
         else {
-            let why = format_args!("options for {given:?}: the back ends are {}", NAMES.join(", "));
-            self.mistake.get_or_insert(Error::invalid(why));
-            return self;
+            return self.refusing(format_args!(
+                "options({given:?}, …): the back ends are {}",
+                NAMES.join(", ")
+            ));
         };
-        let options = options.into_iter().map(|option| option.as_ref().trim().into());
-        self.code.options.entry(backend).or_default().extend(options);
+        for option in options {
+            let option = option.as_ref().trim();
+            if option.contains(|c: char| c.is_control() && c != '\t') {
+                return self
+                    .refusing(format_args!("the option {option:?} is not one line of text"));
+            } else if !option.is_empty() {
+                self.code.options.entry(backend).or_default().push(option.into());
+            }
+        }
         self
     }
 
-    /// Has CUDA or HIP compile a template, such as `twice<float>`, which is then found by that name.
+    /// Has CUDA or HIP compile a template, which [`Program::kernel`](crate::Program::kernel) then finds by
+    /// the same name. It serves a kernel in a namespace too. A variable template is written `&table<int>`.
+    ///
+    /// On another back end the source still builds, and asking for that kernel gives
+    /// [`Unsupported`](crate::ErrorKind::Unsupported).
+    ///
+    /// ```
+    /// let source = wakeline::Source::new()
+    ///     .cuda("template <class T> __global__ void twice(T *x) { x[threadIdx.x] *= 2; }")
+    ///     .instantiate("twice<float>");
+    /// ```
     pub fn instantiate(mut self, name: impl AsRef<str>) -> Self {
-        self.code.instances.push(name.as_ref().trim().into());
+        // The compilers paste it into the source, so it must be able to end no line, string or statement.
+        let name = Vec::from_iter(name.as_ref().split_whitespace()).join(" ");
+        let breaks_out = name.contains(|c: char| c.is_control() || "\"\\;#".contains(c));
+        if name.is_empty() || breaks_out || name.contains("//") || name.contains("/*") {
+            let why = "it takes one C++ name, such as twice<float>";
+            return self.refusing(format_args!("instantiate({name:?}): {why}"));
+        }
+        // hiprtc fails on a name that it has twice.
+        if !self.code.instances.iter().any(|known| is_same_name(known, &name)) {
+            self.code.instances.push(name);
+        }
         self
     }
 
@@ -197,8 +282,13 @@ impl Source {
     }
 }
 
-fn keep(language: Language, code: &[u8]) -> Result<Arc<Vec<u8>>> {
-    let what = format!("the {language:?} source has {} bytes", code.len());
+/// Whether two names differ in nothing but spaces, as `f<int,2>` and `f<int, 2>` do.
+pub(super) fn is_same_name(one: &str, other: &str) -> bool {
+    one.split_whitespace().flat_map(str::chars).eq(other.split_whitespace().flat_map(str::chars))
+}
+
+fn keep(what: fmt::Arguments, code: &[u8]) -> Result<Arc<Vec<u8>>> {
+    let what = format!("{what} has {} bytes", code.len());
     if code.len() > MAX_BYTES {
         return Err(Error::invalid(format_args!("{what}, and the limit is {MAX_BYTES}")));
     }

@@ -5,7 +5,7 @@
 //! |---|---|
 //! | `device` | What the handles of one device share: its back end, pools and threads. |
 //! | `calls`, `arguments`, `bindings`, `grid`, `shared` | Validate a user's call, and turn it into a command. |
-//! | `program`, `nesting`, `lacking`, `variants` | Build kernels, and explain a build that fails. |
+//! | `program`, `includes/`, `nesting`, `lacking`, `variants` | Build kernels with their macros and headers, and explain a build that fails. |
 //! | `pool`, `shelves`, `staging` | Memory, and copies that pass through the host's. |
 //! | `parts` | Buffers made of memory that is already there: parts, untracked buffers and imports. |
 //! | `tracking` | A buffer's last write and reads, from which an operation learns what it must wait for. |
@@ -26,6 +26,7 @@ mod feed;
 mod graph;
 mod grid;
 mod held;
+pub(crate) mod includes;
 mod lacking;
 #[cfg(all(test, loom))]
 mod models;

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use wakeline_hal::support::{Deferred, unique_id};
-use wakeline_hal::{Code, Compiled, Error, NativeProgram, Result};
+use wakeline_hal::{Code, Compiled, Error, ErrorKind, Language, NativeProgram, Result};
 
-use super::{DeviceState, lacking, nesting};
+use super::{DeviceState, includes, lacking, nesting};
 
 /// What a build leaves.
 pub(crate) struct Outcome {
@@ -17,28 +17,53 @@ pub(crate) struct Outcome {
 
 /// Compiles the form of `code` that `device` speaks. May block.
 pub(crate) fn build(device: &DeviceState, mut code: Code) -> Result<Outcome> {
-    // A text that nests too deeply is left out, as the back end may have another form to take.
-    let (mut deepest, mut too_deep) = (0, None);
-    for language in device.compiles {
-        let depth = code.form(*language).map_or(0, nesting::depth);
-        if depth <= nesting::MOST {
-            deepest = deepest.max(depth);
-            continue;
-        }
-        code.forms.remove(language);
-        too_deep = Some(Error::invalid(format_args!(
-            "the {language:?} source nests more than {} levels deep, counting each term of a sum and \
-             each branch of an `else if` chain; split it into several statements",
-            nesting::MOST
-        )));
+    let backend = device.info.backend;
+    if let ("cpu" | "vulkan", [option, ..]) = (backend, code.options(backend)) {
+        let message =
+            format_args!("the {backend} back end takes no options, and was given {option:?}");
+        return Err(Error::new(ErrorKind::Unsupported, message));
+    }
+    // A text that cannot be compiled is left out, as the back end may have another form to take.
+    let (mut deepest, mut left_out) = (0, None);
+    for &language in device.compiles {
+        let why = match includes::resolve(&mut code, language) {
+            Ok(depth) if depth <= nesting::MOST => {
+                deepest = deepest.max(depth);
+                continue;
+            }
+            Ok(_) => Error::invalid(format_args!(
+                "the {language:?} source nests more than {} levels deep, counting each term of a sum and \
+                 each branch of an `else if` chain; split it into several statements",
+                nesting::MOST
+            )),
+            Err(why) => {
+                let why = why.then(format_args!("cannot build the {language:?} source"));
+                // A binary needs no include folder. But to build Metal's WGSL instead would hide a mistake.
+                if !matches!(language, Language::Cuda | Language::Hip) {
+                    return Err(why);
+                }
+                why
+            }
+        };
+        code.forms.remove(&language);
+        left_out = Some(why);
     }
     let compile = || device.backend.build(&code);
     let built =
         if device.compiles.is_empty() { compile() } else { nesting::with_stack(deepest, compile) };
-    let built = built.map_err(|error| {
+    let mut built = built.map_err(|error| {
         device.note(&error);
-        too_deep.unwrap_or_else(|| lacking::explain(error, &device.info))
+        left_out.unwrap_or_else(|| lacking::explain(error, &device.info))
     })?;
+    if built.program.is_none() {
+        // The source may be for several back ends, so this fails only if the template is asked for.
+        built.refused.extend(code.instances.iter().map(|name| {
+            let message = format_args!(
+                "the {backend} back end cannot instantiate {name:?}; cuda and hip can"
+            );
+            (name.clone(), Error::new(ErrorKind::Unsupported, message))
+        }));
+    }
     let kernels = built.kernels.into_iter().map(|(info, native)| {
         let native = Deferred::new(native, &device.chores);
         Arc::new(Compiled { id: unique_id(), info, nesting: deepest, native })

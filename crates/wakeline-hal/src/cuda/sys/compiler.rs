@@ -14,6 +14,8 @@ functions! {
             create(program: *mut Program, text: *const c_char, name: *const c_char, header_count: c_int, headers: *const *const c_char, header_names: *const *const c_char) = "nvrtcCreateProgram" | "hiprtcCreateProgram";
             destroy(program: *mut Program) = "nvrtcDestroyProgram" | "hiprtcDestroyProgram";
             compile(program: Program, count: c_int, options: *const *const c_char) = "nvrtcCompileProgram" | "hiprtcCompileProgram";
+            add_name(program: Program, name: *const c_char) = "nvrtcAddNameExpression" | "hiprtcAddNameExpression";
+            lowered_name(program: Program, name: *const c_char, symbol: *mut *const c_char) = "nvrtcGetLoweredName" | "hiprtcGetLoweredName";
             log_size(program: Program, size: *mut usize) = "nvrtcGetProgramLogSize" | "hiprtcGetProgramLogSize";
             log(program: Program, log: *mut c_char) = "nvrtcGetProgramLog" | "hiprtcGetProgramLog";
             binary_size(program: Program, size: *mut usize) = "nvrtcGetCUBINSize" | "hiprtcGetCodeSize";

@@ -70,6 +70,7 @@ functions! {
             cuda_module_load(module: *mut Module, image: *const c_void, count: c_uint, options: *mut c_int, values: *mut *mut c_void) = "cuModuleLoadDataEx" | "";
             hip_module_load(module: *mut Module, image: *const c_void) = "" | "hipModuleLoadData";
             module_unload(module: Module) = "cuModuleUnload" | "hipModuleUnload";
+            module_global(address: *mut Address, bytes: *mut usize, module: Module, name: *const c_char) = "cuModuleGetGlobal_v2" | "hipModuleGetGlobal";
             module_function(function: *mut Function, module: Module, name: *const c_char) = "cuModuleGetFunction" | "hipModuleGetFunction";
             function_attribute(value: *mut c_int, attribute: c_int, function: Function) = "cuFuncGetAttribute" | "hipFuncGetAttribute";
             set_function_attribute(function: Function, attribute: c_int, value: c_int) = "cuFuncSetAttribute" | "";

@@ -7,13 +7,14 @@ use objc2_foundation::{NSArray, NSDictionary, NSError, NSString};
 use objc2_metal::{
     MTLBinding, MTLBindingAccess, MTLBindingType, MTLBufferBinding, MTLCompileOptions,
     MTLComputePipelineState, MTLDevice, MTLFunction, MTLFunctionConstantValues, MTLFunctionType,
-    MTLGPUFamily, MTLLanguageVersion, MTLLibrary, MTLMathFloatingPointFunctions, MTLMathMode,
-    MTLPipelineOption,
+    MTLGPUFamily, MTLLanguageVersion, MTLLibrary, MTLLibraryOptimizationLevel,
+    MTLMathFloatingPointFunctions, MTLMathMode, MTLPipelineOption,
 };
 
 use super::{Device, Object, failure, pooled};
 use crate::metal::error::Failure;
-use crate::metal::kernel::{Dialect, Reflection, Slot};
+use crate::metal::flags::{Flags, Math};
+use crate::metal::kernel::{Reflection, Slot};
 
 pub struct Pipeline(pub(super) Object<dyn MTLComputePipelineState>);
 
@@ -38,10 +39,10 @@ impl Device {
     pub(in crate::metal) fn compile(
         &self,
         text: &str,
-        dialect: Dialect,
+        flags: Flags,
     ) -> Called<Vec<(Reflection, Pipeline)>> {
         pooled(|| {
-            let (text, options) = (NSString::from_str(text), self.options(dialect));
+            let (text, options) = (NSString::from_str(text), self.options(flags)?);
             let library = self.0.newLibraryWithSource_options_error(&text, Some(&options));
             let (library, mut kernels) = (library.map_err(by("newLibraryWithSource"))?, Vec::new());
             let names = collection!(&*library, functionNames as NSArray<NSString>);
@@ -66,28 +67,45 @@ impl Device {
         })
     }
 
-    fn options(&self, dialect: Dialect) -> Retained<MTLCompileOptions> {
+    fn options(&self, flags: Flags) -> Called<Retained<MTLCompileOptions>> {
         let options = MTLCompileOptions::new();
         // The default would depend on the SDK that the program was linked with.
-        options.setLanguageVersion(match dialect {
-            Dialect::Newest
-                if available!(macos = 26.0) && self.0.supportsFamily(MTLGPUFamily::Metal4) =>
-            {
-                MTLLanguageVersion::Version4_0
+        let newest = match () {
+            () if available!(macos = 26.0) && self.0.supportsFamily(MTLGPUFamily::Metal4) => (4, 0),
+            () if available!(macos = 15.0) => (3, 2),
+            () if available!(macos = 14.0) => (3, 1),
+            () => (3, 0),
+        };
+        options.setLanguageVersion(match flags.version.unwrap_or(newest) {
+            version if version > newest => {
+                let text =
+                    format!("this system and device have no MSL after {}.{}", newest.0, newest.1);
+                return Err(("setLanguageVersion", Failure { code: 0, text }));
             }
-            Dialect::Newest if available!(macos = 15.0) => MTLLanguageVersion::Version3_2,
-            Dialect::Newest if available!(macos = 14.0) => MTLLanguageVersion::Version3_1,
+            (4, 0) => MTLLanguageVersion::Version4_0,
+            (3, 2) => MTLLanguageVersion::Version3_2,
+            (3, 1) => MTLLanguageVersion::Version3_1,
             _ => MTLLanguageVersion::Version3_0,
         });
-        // Fast maths is Metal's default, and no other back end's.
         if available!(macos = 15.0) {
-            options.setMathMode(MTLMathMode::Safe);
-            options.setMathFloatingPointFunctions(MTLMathFloatingPointFunctions::Precise);
+            options.setMathMode(match flags.math {
+                Math::Safe => MTLMathMode::Safe,
+                Math::Relaxed => MTLMathMode::Relaxed,
+                Math::Fast => MTLMathMode::Fast,
+            });
+            options.setMathFloatingPointFunctions(match flags.fast_functions {
+                true => MTLMathFloatingPointFunctions::Fast,
+                false => MTLMathFloatingPointFunctions::Precise,
+            });
         } else {
+            // The one switch allows both, so it is on only if the user has allowed both.
             #[expect(deprecated, reason = "its successors came with macOS 15")]
-            options.setFastMathEnabled(false);
+            options.setFastMathEnabled(flags.math == Math::Fast && flags.fast_functions);
         }
-        options
+        if flags.small {
+            options.setOptimizationLevel(MTLLibraryOptimizationLevel::Size);
+        }
+        Ok(options)
     }
 
     fn pipeline(

@@ -12,6 +12,7 @@ mod interop;
 mod loading;
 mod params;
 mod relays;
+mod programs;
 mod rules;
 mod stalls;
 mod streams;
@@ -36,6 +37,7 @@ pub fn main() -> ExitCode {
         vendors::add,
         compilers::add,
         params::add,
+        programs::add,
         contexts::add,
         streams::add,
         relays::add,

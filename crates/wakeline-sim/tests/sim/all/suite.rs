@@ -18,7 +18,7 @@ const LEAKING: &[&str] =
     &["exit::", "a_silent_fatal_fault", "a_lost_device", "signals_end_no_sleep"];
 const QUICK: &[&str] = &["transfer::", "launch::", "events::", "order::", "memory::"];
 const WAITING: &[&str] = &["wait::", "wakers::", "faults::"];
-const COMPILING: &[&str] = &["launch::", "input::"];
+const COMPILING: &[&str] = &["launch::", "input::", "sources::"];
 const LESSER: &[(&str, &str)] = &[
     ("no_writes", "writes=off"),
     ("refused_writes", "writes=refused"),
