@@ -17,6 +17,8 @@ cases! {
         a_refused_split_or_cast_hands_the_buffer_back,
         a_buffer_that_a_graph_names_is_not_consumed,
         a_cast_shows_the_same_bytes_to_every_command,
+        a_graph_sees_one_slot_as_two_types,
+        a_replay_checks_the_alignment_of_a_cast_slot,
         one_call_takes_two_ranges_of_a_buffer,
         parts_of_parts_form_no_chain,
     ],
@@ -209,6 +211,36 @@ fn a_cast_shows_the_same_bytes_to_every_command(cx: &Context) -> Outcome {
         assert_eq!(read(stream, &arena.cast::<u32>()?)?, want);
         Ok(())
     })
+}
+
+fn a_graph_sees_one_slot_as_two_types(cx: &Context) -> Outcome {
+    in_each_form(cx, |Bench { device, stream, kernels, .. }| {
+        let mut graph = device.graph();
+        let mut slot = graph.slot::<i32>(PAGE);
+        // Only the CPU's kernels check an element's type, and only they take arguments that they ignore.
+        let idle = kernels.get(if device.info().backend == "cpu" { "nothing" } else { "bump" });
+        // SAFETY: with a length of 0, the kernel touches nothing.
+        unsafe { graph.launch(&idle, Grid::linear(1), (0u32, &mut slot)) }?;
+        kernels.bump_in(&mut graph, slot.slice_mut(..)?.cast()?)?;
+        let mut x = stream.zeros::<i32>(PAGE)?;
+        replay(stream, &block_on(graph.build())?, (&mut x,))?;
+        assert_eq!(read(stream, &x.cast::<u32>()?)?, [1; PAGE]);
+        Ok(())
+    })
+}
+
+/// A device aligns four words to 16 bytes, where Rust aligns them to 4.
+fn a_replay_checks_the_alignment_of_a_cast_slot(cx: &Context) -> Outcome {
+    let (device, stream) = cx.open()?;
+    let (mut graph, x) = (device.graph(), stream.zeros::<u32>(PAGE + 4)?);
+    let quads = graph.slot::<u32>(4).cast::<[u32; 4]>()?;
+    // SAFETY: the closure queues nothing.
+    unsafe { graph.enqueue((&quads,), |_| Ok(())) }?;
+    let graph = block_on(graph.build())?;
+    fails(x.slice(1..5)?.cast::<[u32; 4]>(), InvalidInput, &["byte 4", "16"]);
+    fails(replay(&stream, &graph, (x.slice(1..5)?,)), InvalidInput, &["byte 4"]);
+    replay(&stream, &graph, (x.slice(PAGE..)?,))?;
+    Ok(stream.record().wait()?)
 }
 
 fn one_call_takes_two_ranges_of_a_buffer(cx: &Context) -> Outcome {

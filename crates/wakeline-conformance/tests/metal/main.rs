@@ -3,6 +3,7 @@
 
 mod bindings;
 mod kernels;
+mod parts;
 mod queue;
 mod transfers;
 

@@ -267,8 +267,8 @@ impl CpuArgs {
     #[inline]
     #[track_caller]
     pub fn read<T: Pod>(&self, index: usize, range: impl RangeBounds<usize>) -> &[T] {
-        // SAFETY: the range is within a live, aligned buffer of `T`. It was borrowed shared for the
-        // launch, so it is no written argument too, and streams order every write around this read.
+        // SAFETY: the range is within a live, aligned buffer of `T`. By the terms of the launch, no other
+        // argument writes it, and streams order every write around this read.
         unsafe { self.part(index, range, false).as_ref() }
     }
 

@@ -111,7 +111,7 @@ pub(super) fn seed(pattern: &[u8]) -> SmallVec<[u8; 16]> {
     pattern.iter().copied().cycle().take(pattern.len().max(WORD)).collect()
 }
 
-/// The length of `pattern` divides `to` and `bytes`.
+/// The length of `pattern` divides `bytes`, and if it is 2, also `to`.
 pub(super) fn fill(pattern: &[u8], to: usize, bytes: usize) -> Plan {
     let ragged = |at, bytes| repeated(0, pattern.len(), at, bytes);
     match *pattern {

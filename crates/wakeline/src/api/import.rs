@@ -5,13 +5,16 @@ use std::any::Any;
 use wakeline_hal::{Type, keep};
 
 use super::buffer::bytes_of;
+use super::task::Task;
 use crate::engine::Allocation;
-use crate::{Buffer, Device, Element, Error, Event, RawBuffer, Result};
+use crate::reactor::Owner;
+use crate::{Buffer, Device, Element, Error, Event, RawBuffer, Result, block_on};
 
 impl Device {
     /// Wraps the first `len` elements of another library's device memory. Nothing is copied, and
     /// [`memory`](Self::memory) does not count it. `owner` is dropped, on a worker, once the buffer is gone
-    /// and the work on it is done.
+    /// and the work on it is done, and never if the device is lost meanwhile. If the call fails or `len`
+    /// is 0, `owner` is not kept, and this thread may drop it.
     ///
     /// ```
     /// use wakeline::{Device, RawBuffer, block_on};
@@ -33,7 +36,8 @@ impl Device {
     ///
     /// On Vulkan and Metal the memory goes on to the end of its last 4-byte word, which a shader may write.
     /// A `VkBuffer` is usable for storage, uniforms and transfers by the device's queue family, and an
-    /// `MTLBuffer` has its hazards tracked.
+    /// `MTLBuffer` has its hazards tracked. On PoCL 7.1, nothing uses the `cl_mem` once the buffer is gone, as that
+    /// driver may crash when a sub-buffer has been released before its parent.
     ///
     /// # Errors
     /// The handle is null, `raw` is too short, or it does not start aligned as a [part](Buffer::split_at) of
@@ -57,8 +61,8 @@ impl Device {
 }
 
 impl<T: Element> Buffer<T> {
-    /// The driver's name for its memory, which is valid while the buffer is. If a worker is still
-    /// allocating the memory, this blocks until it is there.
+    /// The driver's name for its memory, which is valid while the buffer is. This blocks until a worker has
+    /// made sure that the memory is there, so keep the result. It waits for none of the work on the buffer.
     ///
     /// Nothing orders what another library does with it. Await our work first, or queue theirs with
     /// [`enqueue`](crate::Stream::enqueue) and [track](crate::ArgList::track) the buffer.
@@ -76,8 +80,10 @@ impl<T: Element> Buffer<T> {
     /// # Errors
     /// The memory could not be allocated, the device has failed, or it is a graph's placeholder.
     pub fn raw(&self) -> Result<RawBuffer> {
-        let allocation = self.allocation.get()?;
+        let allocation = self.allocation.get()?.clone();
         allocation.ready.clone().map_or(Ok(()), |ready| Event::at(ready).wait())?;
-        allocation.export()
+        // The driver may block, and this may be a thread on which it must not even be called.
+        let allocators = self.allocation.device.usable().map(|state| &*state.allocators);
+        block_on(Task::spawn(allocators, Owner::Other, "the export", move || allocation.export()))
     }
 }

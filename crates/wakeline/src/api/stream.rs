@@ -266,7 +266,8 @@ impl Stream {
     /// [`Cancelled`](crate::ErrorKind::Cancelled). It returns at once. Use a new stream for later work.
     ///
     /// What the driver has still runs, as does a [`call`](Self::call) that has begun, and the results stay
-    /// good. By default that is nearly everything, so set [`run_ahead`](Self::run_ahead) first.
+    /// good. By default that is nearly everything, so set [`run_ahead`](Self::run_ahead) first. A replay of
+    /// which the driver has only the start fails as a whole. So may work that it is being given just then.
     ///
     /// The skipped work's memory comes back. The buffers that it was to write are poisoned until they
     /// are overwritten, and other streams fail only if they need its results.

@@ -144,6 +144,21 @@ fn replays(bench: &Bench, errors: &mut Errors) -> Option<()> {
     Some(())
 }
 
+/// Imports the second part of a buffer, works on it under both names, and gives the pools' memory back.
+fn imports(bench: &Bench, errors: &mut Errors) -> Option<()> {
+    let (device, stream) = (&bench.device, errors.note(bench.device.stream())?);
+    let theirs = Arc::new(errors.note(stream.upload(&[1u32, 2, 3]))?.split_at(1).unwrap().1);
+    let raw = errors.note(theirs.raw())?;
+    errors.note(stream.record().wait())?;
+    // SAFETY: the owner keeps the memory, and one stream orders all its uses.
+    let mut ours = errors.note(unsafe { device.import::<u32>(raw, 2, theirs.clone()) })?;
+    let expected = errors.note(bench.bump(&stream, &mut ours)).map_or([2, 3], |()| [3, 4]);
+    let download = stream.download(&theirs);
+    drop((ours, theirs));
+    errors.note(block_on(download)).inspect(|data| assert_eq!(**data, expected));
+    errors.note(block_on(device.trim()))
+}
+
 /// Gives the errors and, if the device opened, whether it stayed well.
 fn from_open_to_close(api: Api, threading: Threading) -> (Vec<Error>, Option<bool>) {
     let mut errors = Errors::default();
@@ -153,6 +168,7 @@ fn from_open_to_close(api: Api, threading: Threading) -> (Vec<Error>, Option<boo
     if let Some(bench) = errors.note(Bench::on(device.clone())) {
         program(&bench, &mut errors);
         replays(&bench, &mut errors);
+        imports(&bench, &mut errors);
         if !errors.0.is_empty() && device.check().is_ok() {
             let again = device.stream().and_then(|stream| block_on(bench.job(&stream, 1)));
             // A fatal error may have been given by a call whose result nobody needs.

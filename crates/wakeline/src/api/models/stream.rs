@@ -289,19 +289,38 @@ fn a_cancel_that_races_the_feeder_fails_all_that_it_skips() {
 
 #[test]
 fn a_host_call_that_races_a_cancel_is_over_when_it_retires() {
-    on_device(2, |rig| {
-        let (stream, running) = (rig.stream(), Arc::new(sync::AtomicBool::new(false)));
-        let (theirs, flag) = (stream.clone(), running.clone());
-        spawn(move || (theirs.cancel(), thread::stand_in_for(WORKER)).1);
-        let over = Arc::new(());
-        let held = over.clone();
+    on_device(1, |rig| {
+        let (stream, ran) = (rig.stream(), Arc::new(sync::AtomicBool::new(false)));
+        let (theirs, flag, gone) = (stream.clone(), ran.clone(), Arc::new(Token::default()));
+        spawn(move || {
+            theirs.cancel();
+            // The worker ends only with the device.
+            drop(theirs);
+            thread::stand_in_for(WORKER);
+        });
+        let tell = gone.clone();
+        let held = Block::on_release(move || tell.give());
         if stream.call(move || drop((flag.store(true, Relaxed), held))).is_ok() {
             retire(stream.state().end_of_work(Signature::of(&[0])));
-            let had_run = running.load(Relaxed);
-            while Arc::strong_count(&over) > 1 {
-                thread::yield_now();
-            }
-            assert_eq!(had_run, running.load(Relaxed));
+            let had_run = ran.load(Relaxed);
+            gone.take();
+            assert_eq!(had_run, ran.load(Relaxed), "the call ran after it had retired");
         }
+    });
+}
+
+#[test]
+fn work_that_needs_what_a_racing_cancel_skips_never_runs() {
+    on_device(1, |rig| {
+        let (first, second, gate) = (rig.stream(), rig.stream(), Timeline::new());
+        let mut buffer = rig.buffer(Arc::default());
+        first.wait_for(&gate.at(1)).unwrap();
+        first.fill(&mut buffer, 1).unwrap();
+        drop(first.record());
+        spawn(move || first.cancel());
+        let queued = second.fill(buffer.slice_mut(..1).unwrap(), 2);
+        queued.and_then(|()| second.record().wait()).unwrap_err();
+        retire(second.state().end_of_work(Signature::of(&[0])));
+        assert_eq!(rig.driver.tags(), []);
     });
 }
