@@ -21,7 +21,7 @@ const REPLACED: [(&str, Range<i32>); 3] = [
 /// dozens that it may call, so they must all seem to exist.
 extern "C" fn not_simulated() -> i32 {
     DOING.set("a function from cuGetProcAddress");
-    unsupported("it")
+    unsupported("the function")
 }
 
 /// The newest form of `symbol` that a program for CUDA `version` means, on a driver that is no older.
