@@ -16,13 +16,14 @@ mod report;
 mod session;
 mod submission;
 pub mod survey;
+mod tables;
 mod targets;
 mod waiters;
 mod workload;
 
 use std::ffi::c_void;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use futures::future::BoxFuture;
@@ -40,6 +41,9 @@ pub struct Options {
     /// Also draw latency against CPU
     #[arg(long, value_name = "FILE.svg")]
     pub plot: Option<PathBuf>,
+    /// Also put this run's tables into a Markdown page, and keep those of other runs there
+    #[arg(long, value_name = "FILE.md")]
+    pub tables: Option<PathBuf>,
     /// How many times each slice runs, after one round to warm up
     #[arg(long, value_name = "N", default_value = "5")]
     pub rounds: NonZeroUsize,
@@ -95,23 +99,30 @@ pub struct Shaders {
 /// It sets an environment variable for the driver, so the process must have no other thread.
 ///
 /// # Errors
-/// The device cannot be opened or fails, or the plot cannot be written.
+/// The device cannot be opened or fails, or the plot or the tables cannot be written.
 pub unsafe fn run(options: &Options, peers: &[Peer]) -> Result<String> {
     if !options.unpinned {
         // SAFETY: by this function's terms.
         unsafe { wakeline_meter::one_thread_per_driver() };
     }
     // Tried first, so that a bad path does not cost the whole run.
-    if let Some(path) = &options.plot {
+    for path in options.plot.iter().chain(&options.tables) {
         let is_new = !path.exists();
         let file = std::fs::OpenOptions::new().append(true).create(true).open(path).map(drop);
         file.and_then(|()| if is_new { std::fs::remove_file(path) } else { Ok(()) })
             .with_context(|| format!("cannot write {path:?}"))?;
     }
+    options.tables.as_deref().map(tables::read).transpose()?;
     let report = session::measure(options, peers)?;
+    let write = |path: &Path, text| {
+        std::fs::write(path, text).with_context(|| format!("cannot write {path:?}"))
+    };
+    if let Some(path) = &options.tables {
+        // Read again, as the page may have been edited in the minutes that the run took.
+        write(path, tables::update(&tables::read(path)?, options, &report))?;
+    }
     if let Some(path) = &options.plot {
-        std::fs::write(path, plot::draw(&report)?)
-            .with_context(|| format!("cannot write {path:?}"))?;
+        write(path, plot::draw(&report)?)?;
     }
     Ok(if options.json {
         serde_json::to_string_pretty(&report)? + "\n"

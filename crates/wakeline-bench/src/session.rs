@@ -267,6 +267,11 @@ impl Session {
     }
 }
 
+/// A section's name as it is compared, so that letter case, spaces and "u" for "µ" do not matter.
+pub fn fold(text: &str) -> String {
+    text.to_lowercase().replace('µ', "u").split_whitespace().collect()
+}
+
 pub fn measure(options: &Options, peers: &[Peer]) -> Result<Report> {
     let cores = std::thread::available_parallelism()?.get();
     let device = open_device(Device::builder(&options.device))?;
@@ -279,8 +284,6 @@ pub fn measure(options: &Options, peers: &[Peer]) -> Result<Report> {
     cases.extend(submission::cases(runtime, waiters)?);
     cases.extend(replay::cases(waiters)?);
     cases.extend(extras::cases(runtime, waiters, pinning.as_ref())?);
-    let fold =
-        |text: &str| text.to_lowercase().replace('µ', "u").split_whitespace().collect::<String>();
     let only = fold(options.only.as_deref().unwrap_or_default());
     cases.retain(|case| fold(&case.section).contains(&only));
     ensure!(!cases.is_empty(), "no section's name contains {only:?}");

@@ -34,13 +34,25 @@ pub struct Target {
     spin: Option<f64>,
 }
 
-impl fmt::Display for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let goal = match self.goal {
+impl Target {
+    fn goal(&self) -> String {
+        match self.goal {
             AtLeast(bound) => format!("≥ {}", figure(Some(bound))),
             AtMost(bound) => format!("≤ {}", figure(Some(bound))),
-        };
-        let spin = figure(self.spin);
+        }
+    }
+
+    /// The target as a row of a Markdown table, in which a miss stands out.
+    pub fn table_row(&self) -> String {
+        let value = figure(Some(self.value));
+        let value = if self.met { value } else { format!("**{value}** ✗") };
+        format!("| {} | {} | {} | {value} |", self.section, self.figure, self.goal())
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (goal, spin) = (self.goal(), figure(self.spin));
         let (verdict, value, other) = (
             if self.met { "met" } else { "MISS" },
             figure(Some(self.value)),

@@ -16,6 +16,7 @@ fn main() -> ExitCode {
         test!(without_a_shared_clock_the_spin_is_the_zero_of_latency, lack_of_opencl()),
         test!(the_plot_names_the_waiters, lack_of_cpu_times()),
         test!(a_run_that_cannot_plot_leaves_the_file_as_it_was, None),
+        test!(the_tables_have_the_last_run_and_mark_each_miss, None),
         test!(bad_options_are_named, None),
     ];
     libtest_mimic::run(&Arguments::from_args(), tests).exit_code()
@@ -97,11 +98,32 @@ fn a_run_that_cannot_plot_leaves_the_file_as_it_was() {
     }
 }
 
+fn the_tables_have_the_last_run_and_mark_each_miss() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = format!("{}/tables.md", folder.path().display());
+    let run = |only| report(&["--device", "cpu", "--only", only, "--tables", &path]);
+    let (_, last) = (run("empty"), run(" Empty\n"));
+    let page = std::fs::read_to_string(&path).unwrap();
+    let lines = |start: &str| Vec::from_iter(page.lines().filter(|line| line.starts_with(start)));
+    assert_eq!(lines("## "), ["## cpu:0, only \"Empty\""]);
+    let rate = row(&last, "spin")["per_second"]["median"].as_f64().unwrap();
+    let written: f64 = lines("| spin |")[0].split('|').nth(4).unwrap().trim().parse().unwrap();
+    assert!((written - rate).abs() <= 0.5, "{rate} is not in {page}");
+    let targets = last["targets"].as_array().unwrap();
+    assert!(!targets.is_empty());
+    for target in targets {
+        let [section, figure] = ["section", "figure"].map(|key| target[key].as_str().unwrap());
+        let line = lines(&format!("| {section} | {figure} |"))[0];
+        assert_eq!(line.contains('✗'), target["met"] == false, "{line}");
+    }
+}
+
 fn bad_options_are_named() {
     for (args, cause) in [
         (["--device", "gpu"], "no device \"gpu\""),
         (["--only", "nothing"], "no section's name contains \"nothing\""),
         (["--plot", "no/such/folder.svg"], "cannot write \"no/such/folder.svg\""),
+        (["--tables", "no/such/folder.md"], "cannot write \"no/such/folder.md\""),
     ] {
         let output = bench(&args);
         assert!(

@@ -110,3 +110,9 @@ pub use wakeline_hal::{
 #[cfg(doctest)]
 #[doc = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/", env!("CARGO_PKG_README")))]
 struct Readme;
+
+/// Compiles and runs the tutorial's programs. The file is a link to `docs/tutorial.md`, so that the
+/// packaged crate has a copy.
+#[cfg(doctest)]
+#[doc = include_str!("../tutorial.md")]
+struct Tutorial;
