@@ -11,7 +11,7 @@ from pathlib import Path
 Graph = dict[str, set[str]]
 
 # A cycle alone would not show these, as nothing else in the workspace need depend on them.
-LEAVES = {"wakeline-core": set(), "wakeline-hal": {"wakeline-core"}}
+LEAVES = {"wakeline-core": set(), "wakeline-hal": {"wakeline-core"}, "wakeline-trace": {"wakeline-core"}}
 # In these, a way round through a file that is in no folder counts too.
 RUNTIME = {"wakeline", *LEAVES}
 

@@ -3,6 +3,7 @@
 mod check;
 mod devices;
 mod report;
+mod trace;
 
 use std::error::Error;
 use std::io::{self, Write};
@@ -35,6 +36,8 @@ enum Command {
     Bench(wakeline_bench::Options),
     /// Gather versions, measurements and the suite's results for a bug report, within a time limit
     Report(report::Options),
+    /// Say where the time went in a trace: by kernel, in idling, and in waits that parked
+    Trace(trace::Options),
     /// One part of a report, which `report` runs in a process of its own
     #[command(hide = true)]
     ReportPart(report::Request),
@@ -48,6 +51,7 @@ fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Devices(options) => devices::run(&options, out),
         Command::Check(options) => check::run(&options, out),
+        Command::Trace(options) => trace::run(&options, out),
         Command::Report(options) => report::run(&options, out),
         // SAFETY: no other thread has been started.
         Command::ReportPart(request) => unsafe { report::serve(&request) },

@@ -140,6 +140,7 @@ pub mod support;
 #[cfg(feature = "vulkan")]
 mod vulkan;
 
+pub use common::exit::before_exit;
 pub use contract::*;
 #[cfg(all(feature = "metal-model", not(target_os = "macos")))]
 #[doc(hidden)]

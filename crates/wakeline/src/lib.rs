@@ -41,6 +41,7 @@
 //! | Run kernels | [`Source`], [`Grid`], [`Stream::launch`] |
 //! | Run the same step again and again | [`Device::graph`], [`Stream::replay`] |
 //! | Wait | [`Event`], [`Timeline`], [`WaitPlan`], [`block_on`], [`mod@executor`] |
+//! | See where the time goes | [`Device::profile`], `WAKELINE_TRACE` |
 //! | Keep devices busy | [`Pipeline`], [`Workers`] |
 //! | Work with other libraries | [`Stream::enqueue`], [`Stream::adopt`], [`Relay`], [`Device::import`], [`Watch`] |
 //!
@@ -58,7 +59,7 @@
 //! # Stability
 //!
 //! All that is documented here follows semantic versioning, as do the forms of selectors and plans,
-//! `WAKELINE_DEVICE`, `WAKELINE_WAIT` and `WAKELINE_GRAPHS`. The text of errors, `Debug` output, `tracing` events, the
+//! `WAKELINE_DEVICE`, `WAKELINE_WAIT`, `WAKELINE_GRAPHS` and `WAKELINE_TRACE`. The text of errors, `Debug` output, `tracing` events, the
 //! choices of the `auto` plan and all hidden items may change in any release.
 //!
 //! The API names two other crates: `bytemuck` 1 for [`Pod`], and `futures-core` 0.3 for its `Stream`.
@@ -85,12 +86,14 @@ mod engine;
 
 mod reactor;
 
+mod trace;
+
 pub use api::executor::{self, executor};
 pub use api::{
     Arg, ArgList, Args, BackendInfo, Buffer, BufferError, Device, DeviceBuilder, Download, Element,
-    Event, Graph, GraphBuilder, HostBuffer, Kernel, MemoryUsage, Out, Param, Program, Rect, Relay,
-    Runner, Semaphore, Shared, Slice, SliceMut, Source, Stream, Threading, Timeline, Transfer,
-    Uniform, Untracked, Value, Watch, backends, block_on, devices,
+    Event, Graph, GraphBuilder, HostBuffer, Kernel, MemoryUsage, Out, Param, Profile, Program,
+    Rect, Relay, Runner, Semaphore, Shared, Slice, SliceMut, Source, Stream, Threading, Timeline,
+    Transfer, Uniform, Untracked, Value, Watch, backends, block_on, devices,
 };
 pub use bytemuck::{Pod, Zeroable};
 pub use engine::{Dims, GraphForm, Grid};
@@ -105,6 +108,9 @@ pub use wakeline_hal::{
     CpuArgs, CpuBlock, Define, DeviceInfo, DeviceKind, Error, ErrorKind, Priority, Raw, RawBuffer,
     RawDevice, RawEvent, RawStream, Result, SLICE_ALIGN, VulkanFeatures, VulkanHandles,
 };
+
+#[doc(inline)]
+pub use wakeline_trace::{IdleTime, KernelTime, ParkedWaits, Summary};
 
 /// Compiles and runs the README's program.
 #[cfg(doctest)]

@@ -125,7 +125,7 @@ impl RiggedQueue {
 impl Queue for RiggedQueue {
     unsafe fn submit(&self, list: List<'_>) -> Taken {
         self.rig.lists.add();
-        let in_burst = list.in_burst;
+        let List { in_burst, stopwatches, .. } = list;
         if in_burst {
             self.rig.lists_in_bursts.add();
         }
@@ -151,9 +151,11 @@ impl Queue for RiggedQueue {
                 self.count(value);
             }
             // SAFETY: by this function's terms.
-            unsafe { self.inner.submit(List { in_burst, ..List::of(value, command) }) }
-                .refusal
-                .map_or(Ok(()), Err)?;
+            unsafe {
+                self.inner.submit(List { in_burst, stopwatches, ..List::of(value, command) })
+            }
+            .refusal
+            .map_or(Ok(()), Err)?;
             if !is_record {
                 self.rig.submissions.add();
             }

@@ -111,6 +111,10 @@ impl Marking {
         self.bracket = Some(bracket);
     }
 
+    pub fn passed(&self) -> [Option<Time>; 2] {
+        self.marks.map(|mark| mark.passed)
+    }
+
     /// Whether the wait is still to hear of its far mark, before which it only parks.
     pub fn awaits_far(&self) -> bool {
         self.marks[0].behind > 0 && self.marks[0].passed.is_none()

@@ -75,6 +75,8 @@ pub struct Wait {
     /// If notifications come late, when to query next without one.
     next_query: Option<Time>,
     began: Time,
+    /// When the work was thought likeliest to finish, as of then.
+    forecast: Option<Time>,
     /// When the last step was taken. The phase since then is `report.ending`.
     stepped: Time,
     /// When the last slice of spinning was to end.
@@ -107,6 +109,7 @@ impl Wait {
             Strategy::Block => {}
             Strategy::Watch { predict, .. } => {
                 let tuned = predict.and_then(|it| Schedule::tuned(it, &work, now, estimator));
+                wait.forecast = tuned.map(|tuned| now + tuned.horizon);
                 wait.schedule = tuned.unwrap_or(Schedule::SPIN);
             }
         }
@@ -125,6 +128,7 @@ impl Wait {
             burst: Time::ZERO,
             next_query: None,
             began: now,
+            forecast: None,
             stepped: now,
             slice_end: now,
             timer: None,
@@ -146,6 +150,7 @@ impl Wait {
             let (history, traits, started) = (&lessons.history, traits(work, 0.0), work.started);
             Stretch { history, traits, started, began: now, wakes: 0 }.outlook(budget, wakes, now)
         });
+        self.forecast = whole.as_ref().map(|whole| now + duration(whole.likeliest));
         let late = wakes.notifications_are_late();
         if late {
             let earliest = now + duration(whole.as_ref().map_or(0.0, |whole| whole.earliest));
@@ -273,6 +278,12 @@ impl Wait {
         if let Some(lease) = self.lease.take() {
             core.release(lease);
         }
+    }
+
+    /// When the wait began, when its work was then expected to finish, and when that has passed its marks.
+    #[doc(hidden)]
+    pub fn times(&self) -> (Time, Option<Time>, [Option<Time>; 2]) {
+        (self.began, self.forecast, self.marking.passed())
     }
 
     /// How the wait has gone, up to its last step.

@@ -38,6 +38,9 @@ static FIRST_LAUNCHES: Mutex<Vec<Weak<dyn FirstLaunch>>> = Mutex::new(Vec::new()
 /// The process that the counts above are of.
 static OWNER: OnceLock<Process> = OnceLock::new();
 
+/// See [`before_exit`].
+static LAST_WORDS: OnceLock<extern "C" fn()> = OnceLock::new();
+
 /// A launch for which the driver may compile on a thread of its own.
 pub(crate) trait FirstLaunch: Send + Sync {
     fn stage(&self) -> LaunchStage;
@@ -123,6 +126,22 @@ pub(crate) fn has_begun() -> bool {
     EXITING.load(SeqCst)
 }
 
+/// Has `hook` called when the process exits, while drivers may still be called. There is one hook, which
+/// may be called more than once, and in a forked child too.
+pub fn before_exit(hook: extern "C" fn()) {
+    if LAST_WORDS.set(hook).is_err() {
+        return;
+    }
+    #[cfg(not(unix))]
+    {
+        unsafe extern "C" {
+            safe fn atexit(hook: extern "C" fn()) -> std::ffi::c_int;
+        }
+        atexit(hook);
+    }
+    watch();
+}
+
 /// Puts our handler ahead of the destructors that the driver has registered so far.
 pub(crate) fn watch() {
     // A loom model calls the handler itself. At the real exit, loom's atomics could not be used.
@@ -177,6 +196,7 @@ fn register() {
 
 #[cfg_attr(not(unix), expect(dead_code, reason = "it is registered only on Unix"))]
 extern "C" fn on_exit() {
+    LAST_WORDS.get().inspect(|hook| hook());
     // A forked child has none of the threads that were busy.
     if OWNER.get().is_some_and(|owner| !owner.is_current()) || EXITING.swap(true, SeqCst) {
         return;

@@ -3,49 +3,12 @@
 use std::alloc::Layout;
 use std::any::{Any, TypeId, type_name};
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
-use wakeline_core::{Signature, Time};
+use wakeline_core::Signature;
 
-use crate::{Compiled, Destinations, Memory, Number, Raw, Result};
-
-/// Where a queue puts the device's time on reaching a timed record.
-#[derive(Clone, Default)]
-pub struct Stamp(Arc<Readings>);
-
-#[derive(Default)]
-struct Readings {
-    reached: OnceLock<Duration>,
-    /// One moment, on the host's clock and on the device's.
-    clocks: OnceLock<(Time, Duration)>,
-}
-
-impl Stamp {
-    /// Notes the device's time on reaching the record.
-    pub fn set(&self, time: Duration) {
-        _ = self.0.reached.set(time);
-    }
-
-    /// The device's time on reaching the record, once the queue has got there.
-    pub fn get(&self) -> Option<Duration> {
-        self.0.reached.get().copied()
-    }
-
-    /// Notes that the device's clock read `device` just after the host's read `host`. In that order,
-    /// a delay between the two never puts the record later than it was. Each stamp has a pair of its
-    /// own, because the clocks drift apart.
-    pub fn relate(&self, host: Time, device: Duration) {
-        _ = self.0.clocks.set((host, device));
-    }
-
-    /// The host's time on reaching the record, if the back end has related the clocks.
-    pub fn on_host(&self) -> Option<Time> {
-        let (reached, (host, device)) = (self.get()?, *self.0.clocks.get()?);
-        Some(host + reached.saturating_sub(device) - device.saturating_sub(reached))
-    }
-}
+use crate::{Compiled, Destinations, Memory, Number, Raw, Result, Stamp};
 
 /// Another library's code, which queues work on the stream that it is given. It does not panic.
 pub type Foreign = Arc<dyn Fn(&Raw) -> Result<()> + Send + Sync>;

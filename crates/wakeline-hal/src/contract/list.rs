@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use crate::{Argument, Command, Error, Region, Result};
+use crate::{Argument, Command, Error, Region, Result, Stopwatches};
 
 /// Commands to queue in order. One call of a user's is a list of one, a backlog and a pipeline's
 /// burst drain as lists, and a graph is a list that is submitted again and again.
@@ -21,6 +21,9 @@ pub struct List<'a> {
     /// all come before the next [flush](crate::Queue::flush). The queue may keep them from starting
     /// until then, so that they share one start. A queue gets at most one list of a burst.
     pub in_burst: bool,
+    /// Set while a trace is taken, and never with a native form. The queue adds a stopwatch for each command
+    /// that it takes and that [is work](Command::is_work), unless it has no clock.
+    pub stopwatches: Option<&'a Stopwatches>,
 }
 
 /// How much of a [`List`] a queue has taken.
@@ -37,7 +40,7 @@ impl<'a> List<'a> {
     /// A list with no native form, and in no burst.
     #[inline]
     pub fn new(first: u64, commands: &'a mut [Command]) -> Self {
-        Self { first, commands, kept: None, in_burst: false }
+        Self { first, commands, kept: None, in_burst: false, stopwatches: None }
     }
 
     /// A list of one command, which is the work of `value` or else its record.
@@ -140,6 +143,11 @@ pub enum Part {
 }
 
 impl Command {
+    /// Whether it takes the device's time, as all but stamps and records do.
+    pub fn is_work(&self) -> bool {
+        !matches!(self, Self::Stamp(_) | Self::Record)
+    }
+
     /// The arguments of a launch or of foreign work. Other commands have none.
     #[inline]
     pub fn args_mut(&mut self) -> &mut [Argument] {

@@ -12,6 +12,7 @@ mod list;
 mod outside;
 mod raw;
 mod raw_vulkan;
+mod timing;
 
 use std::any::Any;
 use std::sync::Arc;
@@ -32,6 +33,7 @@ pub use raw::{Raw, RawBuffer, RawDevice, RawStream};
 #[cfg(feature = "vulkan")]
 pub(crate) use raw_vulkan::queue_lock;
 pub use raw_vulkan::{VulkanFeatures, VulkanHandles};
+pub use timing::{Reading, Stamp, Stopwatch, Stopwatches};
 use wakeline_core::Port;
 
 use crate::{Error, ErrorKind, Result};

@@ -14,7 +14,7 @@ use crate::common::bells::Bells;
 use crate::support::now;
 use crate::support::sync::{AtomicBool, Mutex, OnceLock};
 use crate::support::unwind::contain;
-use crate::{Error, Fence, List, Queue, Result, Taken};
+use crate::{Error, Fence, List, Queue, Result, Stamp, Taken};
 
 /// How long a stream's thread watches for more work before it sleeps. This is about what waking it
 /// would cost, and enough for a waiter that spins to queue the next job.
@@ -192,8 +192,15 @@ impl Queue for CpuQueue {
             self.push(list.last(), CpuWork::Rerun(list.first, rerun));
             return list.all_or_none(Ok(()));
         }
+        let stopwatches = list.stopwatches;
         let queue = |value, command: &mut _| {
-            self.push(value, CpuWork::Task(CpuTask::taking(command)));
+            let mut task = CpuTask::taking(command);
+            if let Some(stopwatches) = stopwatches.filter(|_| command.is_work()) {
+                let stamps = [Stamp::default(), Stamp::default()];
+                stopwatches.add(value, stamps.clone());
+                task = CpuTask::Timed(Box::new((task, stamps)));
+            }
+            self.push(value, CpuWork::Task(task));
             Ok(())
         };
         list.each(|| false, queue)

@@ -19,10 +19,17 @@ use crate::{
 /// One command. It has only the addresses of its memory, which the runtime keeps alive.
 pub(super) enum CpuTask {
     Nothing,
-    Copy { from: (Bytes, usize), to: (Bytes, usize), width: usize, rows: usize },
+    Copy {
+        from: (Bytes, usize),
+        to: (Bytes, usize),
+        width: usize,
+        rows: usize,
+    },
     Fill(Bytes, Arc<[u8]>),
     Launch(Box<CpuLaunch>),
     Stamp(Stamp),
+    /// A task, with the stamps of its start and its end.
+    Timed(Box<(CpuTask, [Stamp; 2])>),
     Foreign(Box<Raw>, Foreign),
 }
 
@@ -66,14 +73,24 @@ impl CpuTask {
             // SAFETY: as above.
             Self::Fill(to, pattern) => unsafe { fill(*to, pattern) },
             Self::Launch(launch) => return launch.run(cores),
-            Self::Stamp(stamp) => {
-                stamp.set(now() - Time::ZERO);
-                stamp.relate(Time::ZERO, Duration::ZERO);
+            Self::Stamp(stamp) => note_time(stamp),
+            Self::Timed(timed) => {
+                let (task, [start, end]) = &**timed;
+                note_time(start);
+                // SAFETY: by this function's terms.
+                let result = unsafe { task.run(cores) };
+                note_time(end);
+                return result;
             }
             Self::Foreign(raw, closure) => return closure(raw),
         }
         Ok(())
     }
+}
+
+fn note_time(stamp: &Stamp) {
+    stamp.set(now() - Time::ZERO);
+    stamp.relate(Time::ZERO, Duration::ZERO);
 }
 
 /// A list whose tasks were made once. A submission copies only what is in its holes, and that only once

@@ -16,7 +16,7 @@ use super::marks::{CudaMarks, Mark, Timing};
 use super::sys::{self, Api, Bound, Scope};
 use crate::{
     Command, Error, Fence, List, Origin, Outside, Priority, Queue, RawEvent, RawStream, Result,
-    Stamp, Taken, foreign_stream,
+    Stamp, Stopwatches, Taken, foreign_stream,
 };
 
 /// A launch blocks once about 1,000 calls are pending on a stream. Writes, records and waits are
@@ -179,7 +179,7 @@ impl CudaQueue {
     #[inline]
     unsafe fn submit_each(&self, list: List<'_>) -> Taken {
         let mut bound = None;
-        let queue = |value, command: &mut Command| {
+        let mut queue = |value, command: &mut Command| {
             let is_marked = self.tally.calls.load(Relaxed) == self.marked.load(Relaxed);
             if is_marked && matches!(command, Command::Record) {
                 self.marks.extend(value);
@@ -205,7 +205,11 @@ impl CudaQueue {
                 }
             }
         };
-        list.each(|| self.is_full(), queue)
+        let timed = list.stopwatches;
+        list.each(
+            || self.is_full(),
+            |value, command| Stopwatches::between_stamps(timed, value, command, &mut queue),
+        )
     }
 
     /// Launches `chain` in place of the commands, unless it cannot be given their values.
@@ -289,7 +293,7 @@ impl Queue for CudaQueue {
             }
             let (first, commands) =
                 (list.first + run.start as u64, &mut list.commands[run.clone()]);
-            let part = List { first, commands, kept: None, in_burst: list.in_burst };
+            let part = List { in_burst: list.in_burst, ..List::new(first, commands) };
             // SAFETY: by this function's terms. The chain was made of these commands.
             let Taken { count, refusal } = unsafe {
                 match chain {

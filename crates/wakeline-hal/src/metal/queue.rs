@@ -15,8 +15,8 @@ use super::ledger::Ledger;
 use super::{Context, MAX_BYTES, memory, native};
 use crate::support::sync::Mutex;
 use crate::{
-    Command, Error, ErrorKind, Fence, Keep, List, Origin, Queue, RawStream, Result, Taken,
-    foreign_stream,
+    Command, Error, ErrorKind, Fence, Keep, List, Origin, Queue, RawStream, Result, Stopwatches,
+    Taken, foreign_stream,
 };
 
 /// The most commands in a command buffer. Metal's watchdog times the buffer as a whole.
@@ -203,7 +203,11 @@ impl Queue for MetalQueue {
             // SAFETY: by this function's terms.
             unsafe { self.queue(value, command) }
         };
-        list.each(|| self.is_full(), queue)
+        let timed = list.stopwatches;
+        list.each(
+            || self.is_full(),
+            |value, command| Stopwatches::between_stamps(timed, value, command, queue),
+        )
     }
 
     fn flush(&self) -> Result<()> {

@@ -13,6 +13,7 @@ use wakeline_core::{Line, Time};
 
 use super::gate::Gate;
 use super::handle::{Call, Owned};
+use super::stopwatch::time;
 use crate::common::fault::Fault;
 use crate::support::now;
 use crate::{Error, ErrorKind, Result, Stamp};
@@ -164,13 +165,8 @@ impl State {
             self.reached = self.calls[finished - 1].value;
             for Queued { event, stamp, .. } in self.calls.range(self.spent..finished) {
                 let Some((stamp, queued)) = stamp else { continue };
-                let time = |of| {
-                    let nanos = get_event_profiling_info(event.raw(), of).ok()?;
-                    Some(Duration::from_nanos(nanos.into()))
-                };
-                time(CL_PROFILING_COMMAND_END).inspect(|end| stamp.set(*end));
-                let on_device = time(CL_PROFILING_COMMAND_QUEUED).filter(|time| !time.is_zero());
-                on_device.inspect(|time| stamp.relate(*queued, *time));
+                time(event, CL_PROFILING_COMMAND_END).inspect(|end| stamp.set(*end));
+                time(event, CL_PROFILING_COMMAND_QUEUED).inspect(|at| stamp.relate(*queued, *at));
             }
             self.spent = finished;
             if finished > MOST_SPENT || self.copied > 0 {

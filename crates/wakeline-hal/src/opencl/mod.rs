@@ -15,6 +15,7 @@ pub(crate) mod models;
 mod params;
 mod probe;
 mod queue;
+mod stopwatch;
 mod view;
 
 use std::ptr;

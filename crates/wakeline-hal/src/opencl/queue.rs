@@ -17,12 +17,13 @@ use super::calls::{Queued, State};
 use super::command::Encoder;
 use super::gate::Gate;
 use super::handle::{Call, Owned};
+use super::stopwatch::ClStopwatch;
 use crate::common::exit::{self, Busy};
 use crate::support::now;
 use crate::support::sync::{Mutex, MutexGuard};
 use crate::{
     Command, DeviceKind, Error, ErrorKind, Fence, Keep, List, Origin, Outside, Queue, RawEvent,
-    RawStream, Result, Taken, foreign_stream,
+    RawStream, Result, Stopwatches, Taken, foreign_stream,
 };
 
 /// The bytes in copies of slices that a queue may hold before it takes no more work. No pool counts them.
@@ -142,6 +143,7 @@ impl ClQueue {
         value: u64,
         command: &mut Command,
         after: Option<&Gate>,
+        stopwatches: Option<&Stopwatches>,
     ) -> Result<MutexGuard<'_, State>> {
         let mut encoder = Encoder::new(&self.context, &self.queue);
         encoder.after = after.map(Gate::raw);
@@ -149,8 +151,16 @@ impl ClQueue {
             Command::Stamp(stamp) if self.context.has_clock => Some((stamp.clone(), now())),
             _ => None,
         };
+        let timed = stopwatches.filter(|_| self.context.has_clock && command.is_work());
+        let timed = timed.map(|stopwatches| (stopwatches, now()));
         // SAFETY: by this function's terms.
         let result = unsafe { encoder.encode(command) };
+        if let Some((stopwatches, queued)) = timed
+            && let [Some(Ok(first)), Some(Ok(last))] =
+                [encoder.events.first(), encoder.events.last()].map(|it| it.map(Owned::share_event))
+        {
+            stopwatches.add(value, ClStopwatch { events: [first, last], queued });
+        }
         let Some(event) = encoder.events.pop() else { return result.map(|()| self.state.lock()) };
         let mut state = self.state.lock();
         state.release_spent();
@@ -186,6 +196,7 @@ impl Queue for ClQueue {
     unsafe fn submit(&self, list: List<'_>) -> Taken {
         let busy = Busy::call();
         let (mut wants_gate, is_full) = (list.in_burst, Cell::new(false));
+        let stopwatches = list.stopwatches;
         let queue = |value, command: &mut Command| {
             if let Command::Record = command {
                 self.record(value);
@@ -200,7 +211,7 @@ impl Queue for ClQueue {
             let is_first = heeds && std::mem::take(&mut wants_gate);
             let gate = is_first.then(|| Gate::current(&self.context)).flatten();
             // SAFETY: by this function's terms.
-            let mut state = unsafe { self.queue(value, command, gate.as_deref()) }?;
+            let mut state = unsafe { self.queue(value, command, gate.as_deref(), stopwatches) }?;
             is_full.set(state.copied >= MOST_COPIED);
             if gate.is_some() {
                 // No shut gate is lost here: the flush after the last burst has opened any earlier one.

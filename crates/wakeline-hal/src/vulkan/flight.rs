@@ -67,7 +67,7 @@ impl Batches {
                 let why = "work was signalled but not run, as when the device is reset";
                 return Err(Error::new(ErrorKind::DeviceLost, why));
             }
-            batch.deliver_time();
+            batch.deliver_times();
             (self.reached, self.spent) = (batch.value, self.spent + 1);
         }
         Ok(())

@@ -32,7 +32,7 @@ use crate::common::exit::Busy;
 use crate::support::sync::{Mutex, MutexGuard};
 use crate::{
     Argument, Command, Error, ErrorKind, Fence, Foreign, Keep, List, Queue, Raw, RawStream, Result,
-    Taken, VulkanHandles,
+    Stopwatches, Taken, VulkanHandles,
 };
 
 /// A flush leaves the batch open while this many are unfinished. With two, the device still has
@@ -271,6 +271,7 @@ impl Batcher {
         value: u64,
         args: &[Argument],
         closure: Foreign,
+        timed: Option<&Stopwatches>,
     ) -> Result<()> {
         if size_of::<usize>() < size_of::<vk::Buffer>() {
             return Err(Error::new(ErrorKind::Unsupported, "a VkBuffer needs a 64-bit pointer"));
@@ -287,7 +288,7 @@ impl Batcher {
             VulkanHandles { queue: pointer(self.driver_queue.queue), ..self.context.gpu.handles };
         let stream =
             RawStream::Vulkan { handles, command_buffer: pointer(batch.recorder.commands) };
-        let mut result = closure(&Raw::new(stream, args, export));
+        let mut result = batch.timed(value, timed, |_| closure(&Raw::new(stream, args, export)));
         batch.recorder.pipeline = vk::Pipeline::null();
         match &result {
             Ok(()) => batch.recorder.order_all(),
@@ -338,22 +339,23 @@ impl VkQueue {
     ///
     /// # Safety
     /// The terms of [`Queue::submit`].
-    unsafe fn queue(&self, value: u64, command: &mut Command) -> Result<()> {
+    unsafe fn queue(
+        &self,
+        value: u64,
+        command: &mut Command,
+        timed: Option<&Stopwatches>,
+    ) -> Result<()> {
         let (_busy, stream, mut open) = (in_driver()?, &self.0, self.0.open.lock());
-        match command {
-            _ if open.broken => return Ok(()),
-            Command::Foreign { args, closure, .. } => {
-                if let Some(closure) = closure.take() {
-                    return stream.lend(open, value, args, closure);
-                }
-            }
-            Command::Stamp(_) if open.batch.as_ref().is_some_and(|it| it.stamp.is_some()) => {
-                stream.send(&mut open);
-                if open.broken {
-                    return Ok(());
-                }
-            }
-            _ => {}
+        if open.batch.as_ref().is_some_and(|batch| !batch.has_room_for_stamps()) {
+            stream.send(&mut open);
+        }
+        if open.broken {
+            return Ok(());
+        }
+        if let Command::Foreign { args, closure, .. } = command
+            && let Some(closure) = closure.take()
+        {
+            return stream.lend(open, value, args, closure, timed);
         }
         let (command, constants) = (&*command, &stream.context.constants);
         let has_run = match command {
@@ -363,7 +365,8 @@ impl VkQueue {
         stream.add(&mut open, (value, load(command)), has_run, |batch| match command {
             Command::Stamp(stamp) => batch.note_time(stamp),
             // SAFETY: by this function's terms.
-            _ => unsafe { batch.recorder.encode(command, constants) },
+            _ => batch
+                .timed(value, timed, |batch| unsafe { batch.recorder.encode(command, constants) }),
         })
     }
 
@@ -424,7 +427,7 @@ impl VkQueue {
                 Ok(true) => continue,
                 Ok(false) => List::new(first + start as u64, commands)
                     // SAFETY: by this function's terms.
-                    .each(must_stop, |value, it| unsafe { self.queue(value, it) }),
+                    .each(must_stop, |value, it| unsafe { self.queue(value, it, None) }),
                 Err(error) => Taken { count: 0, refusal: Some(error) },
             };
             if start + taken.count < end {
@@ -450,13 +453,14 @@ impl Queue for VkQueue {
             // SAFETY: by this function's terms.
             return unsafe { self.replay(list.first, list.commands, kept.native()) };
         }
+        let stopwatches = list.stopwatches;
         let queue = |value, command: &mut Command| {
             if let Command::Record = command {
                 self.record(value);
                 return Ok(());
             }
             // SAFETY: by this function's terms.
-            unsafe { self.queue(value, command) }
+            unsafe { self.queue(value, command, stopwatches) }
         };
         list.each(|| self.is_full(), queue)
     }

@@ -11,6 +11,7 @@ use wakeline_hal::{Backend, Keep, Opening, keep};
 use super::selector::{default_graph_form, default_plan, select};
 use crate::engine::{DeviceRef, DeviceState, Limits, Settings};
 use crate::reactor::{Host, Hosts};
+use crate::trace::{Listener, Output};
 use crate::{Device, Error, ErrorKind, GraphForm, RawDevice, Result, WaitPlan};
 
 /// Which thread hands work to the driver.
@@ -165,7 +166,8 @@ impl DeviceBuilder {
     ///
     /// # Errors
     /// There is no such device, its driver or the system refuses, a [strict](Self::strict) host is
-    /// unavailable, or `WAKELINE_DEVICE`, `WAKELINE_WAIT` or `WAKELINE_GRAPHS` is needed and is wrong.
+    /// unavailable, or `WAKELINE_DEVICE`, `WAKELINE_WAIT` or `WAKELINE_GRAPHS` is needed and is wrong, or
+    /// the file that `WAKELINE_TRACE` names cannot be written.
     pub fn open(self) -> Result<Device> {
         self.open_with(ThreadPool::start("wakeline-feed", 1)?)
     }
@@ -196,6 +198,7 @@ impl DeviceBuilder {
             None => default_plan()?,
         };
         self.settings.graph_form = self.graph_form.map_or_else(default_graph_form, Ok)?;
+        let trace = Output::of_variable()?;
         let found = match self.adopted {
             // SAFETY: by the terms of `adopt`.
             Some((raw, owner)) => unsafe { wakeline_hal::adopt(raw, owner) }?,
@@ -207,7 +210,13 @@ impl DeviceBuilder {
         if let Some(wrap) = self.wrap {
             backend = wrap(backend);
         }
-        DeviceRef::new(backend, info, found.compiles, plan, self.settings, feeder).map(Device)
+        let device = DeviceRef::new(backend, info, found.compiles, plan, self.settings, feeder)?;
+        if let Some(output) = trace {
+            let mut listener = Listener::new(device.id, &device.info, false);
+            listener.write_to(output);
+            device.listen(listener);
+        }
+        Ok(Device(device))
     }
 }
 

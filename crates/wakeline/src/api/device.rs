@@ -336,9 +336,7 @@ impl Device {
     #[track_caller]
     pub fn close(self) -> impl Future<Output = Result<()>> + Send + use<> {
         let site = call_site();
-        let ends = self.0.usable().map(|state| {
-            Vec::from_iter(state.live_streams().iter().map(|stream| stream.end_of_work(site)))
-        });
+        let ends = self.0.usable().map(|state| state.ends_of_work(site));
         async move {
             let mut drained = Ok(());
             for end in ends? {

@@ -21,6 +21,7 @@ mod lent;
 #[cfg(all(test, loom))]
 mod models;
 mod parts;
+mod profile;
 mod rect;
 mod relay;
 mod selector;
@@ -45,6 +46,7 @@ pub use graph::{Graph, GraphBuilder, Param};
 pub use host_buffer::HostBuffer;
 pub use kernel::{Kernel, Program};
 pub use parts::BufferError;
+pub use profile::Profile;
 pub use rect::Rect;
 pub use relay::Relay;
 pub use semaphore::Semaphore;

@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::sync::{Arc, OnceLock, Weak};
 
 use slab::Slab;
-use wakeline_core::WaitPlan;
+use wakeline_core::{Signature, WaitPlan};
 use wakeline_hal::support::fork::Local;
 use wakeline_hal::support::{Deferred, host_total, unique_id};
 use wakeline_hal::{Backend, DeviceInfo, Error, ErrorKind, Language, Place, Result};
@@ -16,7 +16,8 @@ use super::pool::{Bounds, Pool};
 use super::quota::Quota;
 use super::stream::StreamState;
 use super::variants::Compiling;
-use crate::reactor::{Hosts, Pacer, Reactor};
+use crate::reactor::{Hosts, Pacer, Point, Reactor};
+use crate::trace::{Listener, Tracer};
 use wakeline_hal::support::sync::Mutex;
 use wakeline_hal::support::threads::ThreadPool;
 
@@ -47,6 +48,7 @@ pub(crate) struct DeviceState {
     pub limits: Limits,
     pub graph_form: GraphForm,
     pub pacer: Arc<Pacer>,
+    pub tracer: Arc<Tracer>,
     pub streams: Mutex<Slab<Weak<StreamState>>>,
     pub(super) compiling: Compiling,
     /// Room for the user's streams.
@@ -86,10 +88,19 @@ impl DeviceRef {
         let chores = Arc::new(ThreadPool::start("wakeline-chore", 4)?);
         let allocators = Arc::new(ThreadPool::start("wakeline-alloc", 4)?);
         let backend = Arc::new(Deferred::new(backend, &chores));
+        let pacer = Arc::new(Pacer::new(plan));
+        let tracer = pacer.tracer.clone();
         let pool = |place, total: usize| {
             let pooled = settings.pool_limit.unwrap_or((total / 4).min(1 << 30));
             let bounds = Bounds { total, largest: info.max_buffer.min(total), pooled };
-            Pool::new(place, bounds, backend.clone(), allocators.clone(), chores.clone())
+            Pool::new(
+                place,
+                bounds,
+                backend.clone(),
+                allocators.clone(),
+                chores.clone(),
+                tracer.clone(),
+            )
         };
         let inline = settings.inline;
         let state = DeviceState {
@@ -101,7 +112,8 @@ impl DeviceRef {
             inline,
             limits: settings.limits,
             graph_form: settings.graph_form,
-            pacer: Arc::new(Pacer::new(plan)),
+            pacer,
+            tracer,
             streams: Mutex::default(),
             compiling: Mutex::default(),
             quota: Quota::new(settings.stream_limit),
@@ -162,6 +174,22 @@ impl Eq for DeviceRef {}
 impl DeviceState {
     pub fn live_streams(&self) -> Vec<Arc<StreamState>> {
         self.streams.lock().iter().filter_map(|(_, stream)| stream.upgrade()).collect()
+    }
+
+    /// For each stream, the point that retires last of all that has been queued, at `site`.
+    pub fn ends_of_work(&self, site: Signature) -> Vec<Point> {
+        self.live_streams().iter().map(|stream| stream.end_of_work(site)).collect()
+    }
+
+    /// Begins to trace for `listener`.
+    pub fn listen(&self, listener: Listener) {
+        self.tracer.listen(listener);
+        self.trace_memory();
+    }
+
+    /// Tells the tracer how much memory is in use now. Otherwise it only hears of changes.
+    pub fn trace_memory(&self) {
+        [&self.memory, &self.staging].into_iter().for_each(|pool| pool.trace());
     }
 
     /// Fails if the device has.

@@ -84,6 +84,9 @@ impl StreamState {
     /// and gives up the turn.
     pub(super) fn feed_batch(self: &Arc<Self>) {
         let hold = self.flight.lock().hold.take();
+        if hold.is_some() {
+            self.trace_hold(None);
+        }
         drop(hold);
         let (mut done, start) = (Limits::default(), self.flight.lock().submitted);
         // Records take no value, so the rounds are bounded too.
@@ -238,9 +241,9 @@ impl StreamState {
             (Action::Driver(mut command), Some(queue)) => {
                 // SAFETY: the call validated the command. Its needs are met, which orders it after
                 // all that it conflicts with, and it stays in flight until a query has passed it.
-                let refusal = check_allocated(&command)
-                    .err()
-                    .or_else(|| unsafe { queue.submit(List::of(value, &mut command)).refusal });
+                let refusal = check_allocated(&command).err().or_else(|| unsafe {
+                    self.offer(queue, List::of(value, &mut command), false).refusal
+                });
                 if let Some(error) = refusal {
                     self.device.note(&error);
                     self.discard(Action::Driver(command));
@@ -318,7 +321,7 @@ impl StreamState {
         }
         let list = List { in_burst, ..List::new(submitted + 1, &mut commands) };
         // SAFETY: as for a single command in `feed`. These have no needs.
-        let Taken { count, refusal } = unsafe { queue.submit(list) };
+        let Taken { count, refusal } = unsafe { self.offer(&**queue, list, false) };
 
         let mut commands = commands.into_iter().zip(notes);
         let mut flight = self.flight.lock();
@@ -374,7 +377,7 @@ impl StreamState {
             let most =
                 depth.saturating_sub(self.flight.lock().weight).min(depth / 4).clamp(1, BATCH);
             // SAFETY: as for a single command in `feed`, with the needs of all the graph's buffers.
-            let (work, refusal) = unsafe { replay.submit_part(queue, value, most) };
+            let (work, refusal) = unsafe { replay.submit_part(self, queue, value, most) };
             value = last + 1 - replay.left() as u64;
             let mut flight = self.flight.lock();
             flight.submitted = value - 1;

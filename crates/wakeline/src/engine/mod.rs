@@ -14,6 +14,7 @@
 //! | `draft`, `placeholder`, `graph`, `replay` | Collect a graph's commands, check what a replay is given, and submit it. |
 //! | `relay` | Gives another library's event a stream that waits for it. |
 //! | `retire`, `held` | Follow the driver's progress, and release what it has finished with. |
+//! | `traced` | Tells the tracer of calls, commands and holds. |
 
 mod arguments;
 mod backlog;
@@ -46,6 +47,7 @@ mod shared;
 mod shelves;
 mod staging;
 mod stream;
+mod traced;
 mod tracking;
 mod variants;
 

@@ -129,6 +129,7 @@ impl StreamState {
                     if let Some(waiter) = waiter {
                         let earlier = self.flight.lock().hold.replace((waiter, until));
                         drop(earlier);
+                        self.trace_hold(Some(need));
                         if matches!(need, Need::Order(_))
                             && Arc::ptr_eq(&point.counter, &self.counter)
                         {

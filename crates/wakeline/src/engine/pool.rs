@@ -5,11 +5,12 @@
 
 use std::sync::{Arc, OnceLock, Weak};
 
-use wakeline_hal::support::{Deferred, release_orphan, try_to_vec};
+use wakeline_hal::support::{Deferred, now, release_orphan, try_to_vec};
 use wakeline_hal::{Backend, Backing, Error, ErrorKind, Memory, Place, Result, SLICE_ALIGN};
 
 use super::shelves::{self, Shelves};
 use crate::reactor::{Completer, Owner, Point};
+use crate::trace::{Note, Tracer};
 use wakeline_hal::support::role::may_call_driver;
 use wakeline_hal::support::sync::Mutex;
 use wakeline_hal::support::threads::ThreadPool;
@@ -34,6 +35,7 @@ pub(crate) struct Pool {
     backend: Arc<Deferred<Arc<dyn Backend>>>,
     allocators: Arc<ThreadPool>,
     chores: Arc<ThreadPool>,
+    tracer: Arc<Tracer>,
 }
 
 #[derive(Default)]
@@ -59,6 +61,7 @@ impl Pool {
         backend: Arc<Deferred<Arc<dyn Backend>>>,
         allocators: Arc<ThreadPool>,
         chores: Arc<ThreadPool>,
+        tracer: Arc<Tracer>,
     ) -> Arc<Self> {
         Arc::new(Self {
             place,
@@ -68,6 +71,7 @@ impl Pool {
             backend,
             allocators,
             chores,
+            tracer,
         })
     }
 
@@ -89,6 +93,16 @@ impl Pool {
     pub fn usage(&self) -> (usize, usize) {
         let state = self.state.lock();
         (state.in_use, state.free.bytes())
+    }
+
+    /// Tells the tracer how many bytes are in use.
+    #[inline]
+    pub fn trace(&self) {
+        if self.tracer.is_on() {
+            // The time is taken under the lock, so that the latest note has the latest figure.
+            let (state, is_staging) = (self.state.lock(), self.place == Place::Host);
+            self.tracer.note(Note::Memory { time: now(), is_staging, bytes: state.in_use });
+        }
     }
 
     fn out_of_memory(&self, bytes: usize, why: std::fmt::Arguments<'_>) -> Error {
@@ -121,6 +135,7 @@ impl Pool {
         let memory = state.free.take(size).map_or_else(OnceLock::new, |memory| Ok(memory).into());
         let evicted = state.free.trim(room - size);
         drop((state, evicted));
+        self.trace();
         Ok(Arc::new(Block { memory, size, pool: Arc::downgrade(self) }))
     }
 
@@ -257,5 +272,6 @@ impl Drop for Block {
         }
         let evicted = state.free.trim(pool.bounds.pooled);
         drop((state, evicted));
+        pool.trace();
     }
 }

@@ -258,6 +258,7 @@ impl Replay {
         let (forms, Run { commands: run, is_piece }) = (self.copy.forms.as_ref()?, self.next_run());
         let piece = (run.start, run.end);
         if !is_piece
+            || device.tracer.is_on()
             || forms.lock().of_piece.contains_key(&piece)
             || self.check_allocated().is_err()
         {
@@ -308,6 +309,7 @@ impl Replay {
     /// The replay's needs have been met, and the work is kept until a query has passed its value.
     pub unsafe fn submit_part(
         &mut self,
+        stream: &StreamState,
         queue: &dyn Queue,
         value: u64,
         most: usize,
@@ -320,7 +322,8 @@ impl Replay {
             self.next += 1;
             return (None, None);
         }
-        let forms = self.copy.forms.as_ref().filter(|_| is_piece);
+        // A native form cannot time its commands.
+        let forms = self.copy.forms.as_ref().filter(|_| is_piece && !stream.device.tracer.is_on());
         let form = forms.and_then(|it| it.lock().of_piece.get(&(run.start, run.end))?.clone());
         if form.is_none() {
             run.end = run.end.min(run.start + most);
@@ -329,7 +332,7 @@ impl Replay {
             let kept = form.as_deref().map(|form| form.as_ref());
             // SAFETY: the builder and the call have validated the commands and what is in their holes.
             // The rest is by this function's terms.
-            unsafe { queue.submit(List { kept, ..List::new(value, commands) }) }
+            unsafe { stream.offer(queue, List { kept, ..List::new(value, commands) }, true) }
         });
         self.next += count;
         let work = (count > 0).then(|| {

@@ -305,6 +305,7 @@ impl StreamState {
         {
             link.restart(first - 1, before, time);
         }
+        self.trace_call(first, time);
         Ok((first + more, route))
     }
 

@@ -17,6 +17,7 @@ use super::pace::{Anchor, Pacer};
 use super::timers::Timers;
 use super::visit::Visits;
 use super::waiters::{Key, Until, Waiters};
+use crate::trace::Progress;
 use wakeline_hal::support::fork::{Local, Process};
 use wakeline_hal::support::role::{Role, Stall, may_call_driver};
 use wakeline_hal::support::sync::{Mutex, thread};
@@ -230,6 +231,16 @@ impl Counter {
             self.attend(link, arm.then_some(value));
         }
         Some(key)
+    }
+}
+
+impl Progress for Counter {
+    fn refresh(&self) {
+        Self::refresh(self);
+    }
+
+    fn has_retired(&self, value: u64) -> Option<bool> {
+        self.outcome(value, Until::Retired)
     }
 }
 

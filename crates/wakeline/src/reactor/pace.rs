@@ -1,6 +1,7 @@
 //! What the waits of one device share: the plan, what has been learnt, and the statistics.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use wakeline_core::{
@@ -10,6 +11,7 @@ use wakeline_core::{
 use super::counter::Link;
 use super::run_queue::is_short_of_a_core;
 use super::waiting::Planned;
+use crate::trace::Tracer;
 use wakeline_hal::support::sync::Mutex;
 
 /// How a device's waits have gone since it was opened.
@@ -80,6 +82,7 @@ pub(super) struct Ended {
 
 pub(crate) struct Pacer {
     pub plan: WaitPlan,
+    pub tracer: Arc<Tracer>,
     state: Mutex<Books>,
 }
 
@@ -93,7 +96,7 @@ struct Books {
 
 impl Pacer {
     pub fn new(plan: WaitPlan) -> Self {
-        Self { plan, state: Mutex::default() }
+        Self { plan, tracer: Arc::default(), state: Mutex::default() }
     }
 
     pub fn stats(&self) -> Stats {

@@ -8,21 +8,26 @@ use wakeline_core::{
     Ending, Finish, ParkReason, Report, SpinCore, Step, Tally, Time, Wait, WaitPlan,
 };
 
-use super::counter::{Followed, Link, Point, Waiter};
+use super::counter::{Followed, Link, Owner, Point, Waiter};
 use super::haste::Orders;
 use super::marker::Placed;
 use super::pace::{Anchor, Ended};
 use super::timers::{Timer, TimerKey, Timers};
 use super::waiters::Until::Resolved;
 use super::{Haste, now, word};
+use crate::trace::Note;
 use wakeline_hal::support::role::may_call_driver;
 use wakeline_hal::support::sync::Mutex;
+use wakeline_trace::WaitRecord;
 
 /// All `auto` waits of the process together spin at most one core.
 static CORE: SpinCore = SpinCore::new();
 
 /// Behind this many waiters on one counter, `auto` has nothing to gain from a query or a forecast.
 const CROWD: u64 = 64;
+
+/// The most phases of one wait in a trace. The last then stands for the rest.
+const MOST_PHASES: usize = 32;
 
 /// What is known about the work behind a point.
 #[derive(Clone, Default)]
@@ -73,6 +78,8 @@ pub(super) struct Planned {
     sleep: Option<Sleep>,
     /// The end of a sleep that is left to the poller's timer.
     lent_sleep: Option<Time>,
+    /// While a trace is taken, what the wait has done, and from when.
+    phases: Vec<(Ending, Time)>,
 }
 
 struct Sleep {
@@ -179,12 +186,17 @@ impl Waiting {
             self.stage = Stage::Planned(begin(point, link, hints, time));
         }
         if let Stage::Planned(planned) = &mut self.stage {
-            let Planned { machine, at_mark, sleep, lent_sleep } = &mut **planned;
+            let Planned { machine, at_mark, sleep, lent_sleep, phases } = &mut **planned;
             if pass_marks(machine, point, &link.anchor, time) {
                 link.pacer.forecast_tail(machine, time);
             }
             let was = machine.report().ending;
-            match (machine.step(time, false, &CORE), source) {
+            let step = machine.step(time, false, &CORE);
+            if link.pacer.tracer.is_on() && machine.report().ending != was {
+                phases.truncate(MOST_PHASES - 1);
+                phases.push((machine.report().ending, time));
+            }
+            match (step, source) {
                 (Step::Spin(until), Some(source)) => {
                     if was != Ending::Spin {
                         point.counter.waiters.stand_down();
@@ -237,7 +249,12 @@ impl Waiting {
     }
 
     fn end(&mut self, point: &Point, link: &Link, hints: &Hints, now: Time) -> Report {
+        let traced = link.pacer.tracer.is_on().then(|| self.stage.record(point, &link.anchor, now));
         let (report, earlier) = self.close(point, link, &link.anchor, hints, now);
+        if let Some(mut wait) = traced {
+            (wait.ending, wait.parked_because) = (report.ending, report.parked_because);
+            link.pacer.tracer.note(Note::Waited(wait));
+        }
         earlier.into_iter().for_each(|ended| link.book_ended(ended));
         if link.source.strong_count() == 0 {
             // The stream has gone, so `stats` would not find it.
@@ -283,6 +300,30 @@ impl Waiting {
 }
 
 impl Stage {
+    /// What a trace has of a wait that ends `now`, but for how it ends.
+    #[cold]
+    fn record(&mut self, point: &Point, anchor: &Mutex<Anchor>, now: Time) -> Box<WaitRecord> {
+        let (phases, (began, forecast, marks)) = match self {
+            Self::New => (Vec::new(), (now, None, [None; 2])),
+            Self::Parked(_, since) => (vec![(Ending::Park, *since)], (*since, None, [None; 2])),
+            Self::Planned(planned) => {
+                pass_marks(&mut planned.machine, point, anchor, now);
+                (std::mem::take(&mut planned.phases), planned.machine.times())
+            }
+        };
+        Box::new(WaitRecord {
+            stream: if let Owner::Stream { stream, .. } = point.counter.owner { stream } else { 0 },
+            value: point.value,
+            during: began..now,
+            phases,
+            ending: Ending::Immediate,
+            parked_because: None,
+            forecast,
+            marks,
+            finish: None,
+        })
+    }
+
     /// How a wait that made no plan has gone, if it has ended `now`.
     fn report_with_no_plan(&self, now: impl FnOnce() -> Time) -> Report {
         let mut report = Report::default();
@@ -318,9 +359,11 @@ fn begin(point: &Point, link: &Link, hints: &Hints, now: Time) -> Box<Planned> {
         marker.foresee(&work, point.value, wait.wanted());
     }
     let Some(mut planned) = spare else {
-        return Box::new(Planned { machine: wait, at_mark: None, sleep: None, lent_sleep: None });
+        let (at_mark, sleep, lent_sleep, phases) = Default::default();
+        return Box::new(Planned { machine: wait, at_mark, sleep, lent_sleep, phases });
     };
     planned.machine = wait;
+    planned.phases.clear();
     planned
 }
 
