@@ -7,7 +7,7 @@ use wakeline_core::Time;
 
 /// With this many starts and ends, the older half are added up and forgotten. What is then learnt about
 /// that time no longer counts.
-const MOST_EDGES: usize = 1 << 18;
+pub(crate) const MOST_EDGES: usize = 1 << 18;
 
 /// What may be going on. A moment goes to the first of these that is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,7 +23,7 @@ pub(crate) enum Activity {
 #[derive(Default)]
 pub(crate) struct Shares {
     /// When an activity starts, with 1, or ends, with -1.
-    edges: Vec<(Time, Activity, i8)>,
+    pub edges: Vec<(Time, Activity, i8)>,
     /// The time up to which `totals` goes, and how many of each activity were going on then.
     settled: Option<Time>,
     going_on: [i64; 5],

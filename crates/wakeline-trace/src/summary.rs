@@ -11,8 +11,8 @@ use crate::idle::{Activity, Shares};
 use crate::{Record, WaitRecord, WorkRecord};
 
 /// The most names that get a row. Later ones share one.
-const MOST_NAMES: usize = 4096;
-const OTHERS: &str = "(other kernels)";
+pub(crate) const MOST_NAMES: usize = 4096;
+pub(crate) const OTHERS: &str = "(other kernels)";
 /// The most rows of kernels in the text.
 const MOST_SHOWN: usize = 20;
 

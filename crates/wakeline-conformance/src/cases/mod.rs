@@ -103,6 +103,7 @@ mod soak;
 mod sources;
 mod spirv;
 mod threading;
+mod trace;
 mod transfer;
 mod untracked;
 mod vulkan_batches;
@@ -138,6 +139,7 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         untracked::CASES,
         import::CASES,
         cancel::CASES,
+        trace::CASES,
         backlog::CASES,
         threading::CASES,
         deadlock::CASES,

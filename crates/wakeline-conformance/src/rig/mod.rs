@@ -88,6 +88,8 @@ pub struct Rig {
     pub submit_waits_for_callbacks: Switch,
     /// The driver asks for a pipeline's work in bursts, whether or not the real one does.
     pub gains_from_bursts: Switch,
+    /// The driver times no command of a trace.
+    pub has_no_clock: Switch,
     /// Notifications cannot be armed.
     pub cannot_notify: Switch,
     /// Set by the rig, once the driver itself has declined to arm one.

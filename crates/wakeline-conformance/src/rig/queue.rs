@@ -125,7 +125,8 @@ impl RiggedQueue {
 impl Queue for RiggedQueue {
     unsafe fn submit(&self, list: List<'_>) -> Taken {
         self.rig.lists.add();
-        let List { in_burst, stopwatches, .. } = list;
+        let in_burst = list.in_burst;
+        let stopwatches = list.stopwatches.filter(|_| !self.rig.has_no_clock.is_set());
         if in_burst {
             self.rig.lists_in_bursts.add();
         }

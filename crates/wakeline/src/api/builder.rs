@@ -11,7 +11,7 @@ use wakeline_hal::{Backend, Keep, Opening, keep};
 use super::selector::{default_graph_form, default_plan, select};
 use crate::engine::{DeviceRef, DeviceState, Limits, Settings};
 use crate::reactor::{Host, Hosts};
-use crate::trace::{Listener, Output};
+use crate::trace::Output;
 use crate::{Device, Error, ErrorKind, GraphForm, RawDevice, Result, WaitPlan};
 
 /// Which thread hands work to the driver.
@@ -212,7 +212,7 @@ impl DeviceBuilder {
         }
         let device = DeviceRef::new(backend, info, found.compiles, plan, self.settings, feeder)?;
         if let Some(output) = trace {
-            let mut listener = Listener::new(device.id, &device.info, false);
+            let mut listener = device.listener(false);
             listener.write_to(output);
             device.listen(listener);
         }

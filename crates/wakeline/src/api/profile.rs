@@ -39,7 +39,7 @@ impl Device {
     /// # Ok::<(), wakeline::Error>(()) }).unwrap();
     /// ```
     pub fn profile(&self) -> Profile {
-        let listener = Listener::new(self.0.id, self.info(), true);
+        let listener = self.0.listener(true);
         let profile = Profile { device: self.clone(), id: listener.id };
         // In a forked child, `finish` gives the error.
         if let Ok(state) = self.0.0.get() {

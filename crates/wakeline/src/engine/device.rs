@@ -181,6 +181,11 @@ impl DeviceState {
         self.live_streams().iter().map(|stream| stream.end_of_work(site)).collect()
     }
 
+    /// A listener to this device's trace, which is not listening yet.
+    pub fn listener(&self, summarizes: bool) -> Listener {
+        Listener::new(self.id, format!("{} ({})", self.info, self.info.name), summarizes)
+    }
+
     /// Begins to trace for `listener`.
     pub fn listen(&self, listener: Listener) {
         self.tracer.listen(listener);

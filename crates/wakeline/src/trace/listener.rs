@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use wakeline_core::Time;
 use wakeline_hal::support::fork::Local;
 use wakeline_hal::support::{now, unique_id};
-use wakeline_hal::{DeviceInfo, Error, Result};
+use wakeline_hal::{Error, Result};
 use wakeline_trace::{Record, Summarizer, Summary, TraceFile};
 
 use super::lock;
@@ -107,10 +107,10 @@ pub(crate) struct Listener {
 }
 
 impl Listener {
-    pub fn new(device: u64, info: &DeviceInfo, summarizes: bool) -> Self {
+    pub fn new(device: u64, name: String, summarizes: bool) -> Self {
         Self {
             id: unique_id(),
-            device: (device, format!("{info} ({})", info.name)),
+            device: (device, name),
             since: now(),
             output: None,
             summarizer: summarizes.then(Summarizer::default),

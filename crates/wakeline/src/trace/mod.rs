@@ -146,3 +146,23 @@ extern "C" fn write_all() {
         tracer.write(&mut lock(&tracer.desk), true);
     }
 }
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn notes_that_come_faster_than_they_are_written_are_dropped_and_counted() {
+        let (tracer, listener) = (Arc::<Tracer>::default(), Listener::new(1, "any".into(), true));
+        let id = listener.id;
+        tracer.listen(listener);
+        let slow_disk = lock(&tracer.desk);
+        for bytes in 0..MOST_NOTES + 5 {
+            tracer.note(Note::Memory { time: now(), is_staging: false, bytes });
+        }
+        assert_eq!(lock(&tracer.inbox).notes.len(), MOST_NOTES);
+        drop(slow_disk);
+        assert_eq!(tracer.remove(id).unwrap().into_summary().dropped, 5);
+        assert!(!tracer.is_on());
+    }
+}
