@@ -77,7 +77,11 @@ impl Context {
     fn adopt(&self, address: usize) -> Result<Arc<Adopted>> {
         // A stream that has failed, as one does that was capturing a graph, is adopted afresh.
         let known = self.streams.find(address);
-        if let Some(known) = known.as_ref().filter(|known| known.stream.is_complete().is_ok()) {
+        let works = |known: &&Arc<Adopted>| {
+            let _turn = lock(&known.owner);
+            known.stream.is_complete().is_ok()
+        };
+        if let Some(known) = known.as_ref().filter(works) {
             return Ok(known.clone());
         }
         let raw = match self.scope() {

@@ -18,7 +18,7 @@ import threading
 import unittest
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 if __name__ == "__main__" and sys.argv[1:2] and sys.argv[1].endswith(".whl"):
@@ -134,6 +134,13 @@ class TestTorch(Library):
             self.check(stream.cuda_stream, lambda: pinned.copy_(x.detach(), non_blocking=True), self.hip)
         self.assertEqual(pinned.sum().item(), 1024)
 
+    def test_tensors_of_a_device_that_is_not_the_current_one(self) -> None:
+        last = self.torch.cuda.device_count() - 1
+        x, pinned = self.torch.ones(4096, 4096, device=f"cuda:{last}"), self.torch.zeros(4096, 4096, pin_memory=True)
+        for queue in (lambda: x @ x @ x, lambda: pinned.copy_(x @ x @ x, non_blocking=True)):
+            wakeline.wait(queue())
+            self.assertTrue(self.torch.cuda.current_stream(last).query())
+
 
 class TestCupy(Library):
     def setUp(self) -> None:
@@ -216,11 +223,17 @@ class TestJax(unittest.TestCase):
         except RuntimeError as error:
             self.skipTest(f"JAX finds no GPU ({error})")
         mesh = jax.sharding.Mesh(devices, ("rows",))
-        step = jax.jit(lambda x: sum(jax.numpy.tanh(x @ x.T + n) for n in range(8)))
+
+        def products(x: Any) -> Any:
+            for _ in range(8 if platform == "cpu" else 100):
+                x = jax.numpy.tanh(x @ x.T)
+            return x
+
+        step = jax.jit(products)
         size = (1024 if platform == "cpu" else 4096) // len(devices) * len(devices)
         for place in (devices[0], jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("rows"))):
             x = jax.device_put(need("numpy", True).ones((size, size), "float32"), place)
-            step(x).block_until_ready()
+            wakeline.wait(step(x))
             with self.assertRaises(TimeoutError):
                 wakeline.wait(y := step(x), timeout=0)
             asyncio.run(wakeline.ready(y))
@@ -257,6 +270,10 @@ class TestPyopencl(unittest.TestCase):
 
 
 if __name__ == "__main__":
+    # They may bring a runtime of their own, which has to be loaded before wakeline looks for one.
+    for library in ("torch", "pyopencl"):
+        with suppress(ImportError):
+            importlib.import_module(library)
     print(
         f"wakeline {wakeline.__version__}:",
         *(f"{it} ({it.name}, {it.driver})" for it in wakeline.devices()),

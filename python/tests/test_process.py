@@ -232,6 +232,21 @@ def test_the_exit_is_clean_with_cuda_waits_pending(sim: Simulator) -> None:
     assert script(simulated(sim), setup, EXIT).stderr == ""
 
 
+def test_the_exit_is_clean_while_a_daemon_thread_exports_an_array(sim: Simulator) -> None:
+    setup = """
+        import time
+        def export(*, stream):
+            time.sleep(0.05)
+        array = SimpleNamespace(__dlpack_device__=lambda: (10 if sim.hip else 2, 0), __dlpack__=export)
+        def again_and_again():
+            while True:
+                wakeline.wait(array)
+        threading.Thread(target=again_and_again, daemon=True).start()
+        objects, release = [], lambda: None
+    """
+    assert script(simulated(sim), setup, EXIT).stderr == ""
+
+
 def test_a_forked_child_gets_an_error_and_the_parent_goes_on() -> None:
     script(
         OPENCL,

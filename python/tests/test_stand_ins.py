@@ -8,8 +8,9 @@ import asyncio
 import ctypes
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
 
@@ -27,10 +28,24 @@ def stand_in(path: str, **attributes: Any) -> Any:
     return x
 
 
+# PyTorch's current device is the last of these.
+torch_devices = [0]
+
+
+@contextmanager
+def torch_device(index: int) -> Iterator[None]:
+    torch_devices.append(index)
+    try:
+        yield
+    finally:
+        torch_devices.pop()
+
+
 @pytest.fixture(autouse=True)
 def libraries(sim: Simulator, monkeypatch: pytest.MonkeyPatch) -> None:
     torch = SimpleNamespace(version=SimpleNamespace(hip="6.3" if sim.hip else None), cuda=SimpleNamespace())
     torch.cuda.Stream = lambda stream_id, device_index, device_type: SimpleNamespace(cuda_stream=stream_id)
+    torch.cuda.device = torch_device
     monkeypatch.setitem(sys.modules, "torch", torch)
     monkeypatch.setitem(
         sys.modules, "cupy", SimpleNamespace(cuda=SimpleNamespace(runtime=SimpleNamespace(is_hip=sim.hip)))
@@ -54,6 +69,7 @@ def dlpack(sim: Simulator, path: str, current: int, index: int = 0, **more: Any)
 
     def export(*, stream: int) -> object:
         assert type(stream) is int and stream > 2
+        assert path != "torch.Tensor" or torch_devices[-1] == index
         sim.order(stream, current)
         return object()
 
@@ -67,7 +83,10 @@ def needs_gradient(sim: Simulator, stream: int) -> Any:
 
 
 def pinned(sim: Simulator, stream: int) -> Any:
-    sys.modules["torch"].cuda.current_stream = lambda: torch_stream(stream)
+    """The copy is from the second of three devices, and the third is not in use."""
+    torch: Any = sys.modules["torch"]
+    torch.cuda.current_stream = [torch_stream(sim.stream()), torch_stream(stream)].__getitem__
+    torch.cuda.device_count, torch._C = lambda: 3, SimpleNamespace(_cuda_hasPrimaryContext=lambda index: index < 2)
     return stand_in("torch.Tensor", __dlpack_device__=lambda: (3, 0))
 
 

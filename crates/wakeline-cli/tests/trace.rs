@@ -151,7 +151,8 @@ fn a_closures_slice_holds_the_times_that_it_read_itself() {
 fn a_file_shows_holds_waits_arrows_and_memory() {
     let device = Device::builder("cpu").wait("block".parse().unwrap()).open().unwrap();
     let trace = Trace::of(&device, |stream| {
-        let (timeline, mut x) = (Timeline::new(), block_on(device.alloc::<u8>(1 << 20)).unwrap());
+        // SAFETY: it is never read.
+        let (timeline, mut x) = (Timeline::new(), unsafe { stream.uninit::<u8>(1 << 20) }.unwrap());
         stream.wait_for(&timeline.at(1)).unwrap();
         stream.fill(&mut x, 1).unwrap();
         let mut event = std::pin::pin!(stream.record());

@@ -109,6 +109,8 @@ def stats() -> Stats:
 def devices() -> list[Device]:
     """Every device that is present, starting with ``cpu:0``. This loads the drivers, and may block.
 
+    Import PyTorch or pyopencl first, if you use one. Each may bring a runtime of its own, which wakeline must share.
+
     >>> [str(device) for device in wakeline.devices()]  # doctest: +SKIP
     ['cpu:0', 'opencl:0', 'cuda:0']
     """

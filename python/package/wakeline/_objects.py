@@ -9,6 +9,7 @@ import glob
 import operator
 import os
 import sys
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from . import _native
@@ -226,7 +227,9 @@ def add_array(pending: _native.Pending, x: Any, kind: Kind) -> bool:
         # PyTorch exports no tensor that has a gradient.
         plain = x.detach() if getattr(x, "requires_grad", False) else x
         where = Handle("hip" if place == ROCM else "cuda", 0, operator.index(device or 0))
-        pending.add_ordered(where, lambda stream: plain.__dlpack__(stream=stream))
+        # PyTorch goes by a current device of its own, which need not be the driver's.
+        with sys.modules["torch"].cuda.device(where.device) if kind.library == "torch" else nullcontext():
+            pending.add_ordered(where, lambda stream: plain.__dlpack__(stream=stream))
     elif place in (CPU, CUDA_PINNED, ROCM_PINNED) and hasattr(x, "is_ready"):
         return False
     elif (interface := getattr(x, "__cuda_array_interface__", None)) is not None:
@@ -237,8 +240,10 @@ def add_array(pending: _native.Pending, x: Any, kind: Kind) -> bool:
     elif place in (CUDA_PINNED, ROCM_PINNED):
         if kind.library != "torch":
             raise refusal(x, ", as pinned memory does not tell which stream is writing it: wait for that stream")
-        # It may be the target of a copy with `non_blocking=True`.
-        add(pending, sys.modules["torch"].cuda.current_stream())
+        # It may be the target of a copy with `non_blocking=True`, from any device that is in use.
+        torch = sys.modules["torch"]
+        for index in filter(torch._C._cuda_hasPrimaryContext, range(torch.cuda.device_count())):
+            add(pending, torch.cuda.current_stream(index))
     elif place is not None and place != CPU:
         raise refusal(x, f", which is on a device of DLPack type {int(place)}")
     elif place is None and not hasattr(x, "__array_interface__"):

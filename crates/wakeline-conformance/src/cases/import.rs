@@ -20,8 +20,9 @@ fn an_import_is_the_same_memory(cx: &Context) -> Outcome {
     let (device, stream) = cx.open()?;
     let kernels = Kernels::build(&device)?;
     let theirs = |len| block_on(device.alloc::<u32>(len));
-    for theirs in [theirs(4 * PAGE)?, theirs(5 * PAGE)?.split_at(PAGE)?.1] {
-        let (theirs, in_use) = (Arc::new(theirs), device.memory().in_use);
+    // Both are kept to the end, so that no release on a worker changes the bytes in use meanwhile.
+    for theirs in &[theirs(4 * PAGE)?, theirs(5 * PAGE)?.split_at(PAGE)?.1].map(Arc::new) {
+        let in_use = device.memory().in_use;
         let RawBuffer { handle, offset, bytes, .. } = theirs.raw()?;
         assert_eq!(bytes, 16 * PAGE);
         for skipped in [0, PAGE] {
@@ -34,7 +35,7 @@ fn an_import_is_the_same_memory(cx: &Context) -> Outcome {
             kernels.bump(&stream, back.slice_mut(PAGE..)?)?;
             stream.record().wait()?;
         }
-        assert_eq!(read(&stream, &theirs)?, [[5; PAGE], [5; PAGE], [1; PAGE], [1; PAGE]].concat());
+        assert_eq!(read(&stream, theirs)?, [[5; PAGE], [5; PAGE], [1; PAGE], [1; PAGE]].concat());
     }
     Ok(())
 }

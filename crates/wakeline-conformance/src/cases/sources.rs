@@ -101,6 +101,10 @@ fn headers_nest_and_are_guarded(cx: &Context) -> Outcome {
     fails(including("#include \"absent.h\""), Build, &["absent.h", "a.h"]);
     fails(including("/* open"), Build, &["a.h has a comment"]);
     fails(including("#if 1"), Build, &["a.h has an #if with no #endif"]);
+    if matches!(device.info().backend, "opencl" | "metal") {
+        let open = answering("#include \"a.h\"\n#if 1", "1", 1).header("a.h", "");
+        fails(block_on(device.build(open)), Build, &["has an #if with no #endif"]);
+    }
     Ok(())
 }
 
@@ -205,8 +209,10 @@ fn options_reach_only_their_own_compiler(cx: &Context) -> Outcome {
         .options(backend.to_uppercase(), ["-DONE", "", "-D TWO=2"])
         .options(format!(" {backend} "), ["-DTHREE=(1 + 2)", "-DNARROW=unsigned short"]);
     builds(&device, source);
-    let several = answering("", "1", 1).options(backend, ["-DA=1 -DB=2"]);
-    fails(block_on(device.build(several)), InvalidInput, &["-DA=1 -DB=2", "several flags"]);
+    for flags in ["-DA=1 -DB=2", "-DA=1 -O3", "-DA=1 -Werror"] {
+        let several = answering("", "1", 1).options(backend, [flags]);
+        fails(block_on(device.build(several)), InvalidInput, &[flags, "several flags"]);
+    }
     if backend == "opencl" {
         let head = "#if __OPENCL_C_VERSION__ != 110 || !defined(__FAST_RELAXED_MATH__)\n#error wrong\n#endif";
         let with = |flags: &[&str]| answering(head, "1", 1).options("OpenCL", flags);

@@ -188,9 +188,10 @@ fn profiles_that_overlap_each_have_their_own_stretch(cx: &Context) -> Outcome {
 
 fn a_profile_outlasts_a_failure(cx: &Context) -> Outcome {
     let (device, stream, rig) = cx.rigged()?;
-    let (profile, other) = (device.profile(), device.stream()?);
+    let (mut x, other) = (block_on(device.alloc::<u32>(1))?, device.stream()?);
+    let profile = device.profile();
     works(&stream);
-    let (_held, mut x) = (gate(&stream)?, block_on(device.alloc::<u32>(1))?);
+    let _held = gate(&stream)?;
     stream.fill(&mut x, 1)?;
     stream.cancel();
     let latch = Latch::hold(&other)?;

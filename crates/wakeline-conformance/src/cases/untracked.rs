@@ -14,6 +14,7 @@ cases! {
     ],
     Once => [
         a_kernel_works_in_place,
+        a_launch_that_a_replay_may_leave_out_heals_nothing,
         memory_outlives_the_work_that_only_tracks_it,
         an_untracked_buffer_waits_for_its_allocation,
         only_a_buffer_of_the_device_can_be_tracked,
@@ -111,6 +112,23 @@ fn an_output_heals_only_a_whole_buffer(cx: &Context) -> Outcome {
             }
             assert_eq!(read(&device.stream()?, &y)?, [21, 22]);
         }
+        Ok(())
+    })
+}
+
+fn a_launch_that_a_replay_may_leave_out_heals_nothing(cx: &Context) -> Outcome {
+    in_each_form(cx, |Bench { device, stream, kernels, .. }| {
+        let (mut graph, x) = (device.graph(), stream.upload(&[1u32, 2])?);
+        let (grid, mut slot) = (graph.grid(), graph.slot::<u32>(2));
+        // SAFETY: the types match, and the kernel stays within two elements.
+        unsafe { graph.launch(&kernels.get("add"), grid, (2u32, 20u32, &x, Out(&mut slot))) }?;
+        let (graph, doomed) = (block_on(graph.build())?, device.stream()?);
+        let _held = gate(&doomed)?;
+        let mut y = doomed.zeros::<u32>(2)?;
+        doomed.cancel();
+        fails(replay(stream, &graph, (Grid::linear(0), &mut y)), Poisoned, &[]);
+        replay(stream, &graph, (Grid::linear(2), Out(&mut y)))?;
+        assert_eq!(read(stream, &y)?, [21, 22]);
         Ok(())
     })
 }

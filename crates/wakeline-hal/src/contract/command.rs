@@ -157,11 +157,6 @@ impl Type {
     pub fn size(self) -> usize {
         self.0().layout.size()
     }
-
-    /// Its alignment in bytes.
-    pub fn align(self) -> usize {
-        self.0().layout.align()
-    }
 }
 
 impl std::fmt::Debug for Type {

@@ -130,8 +130,8 @@ impl KeptTasks {
                 continue;
             };
             let view = match &launch.args[index] {
-                Argument::Buffer { region: Some(region), written, .. } => {
-                    (region.offset, region.bytes, *written)
+                Argument::Buffer { region: Some(region), written, element } => {
+                    (region.offset, region.bytes, *written, element.name())
                 }
                 _ => Default::default(),
             };

@@ -255,7 +255,8 @@ impl Stream {
     /// A replay is one operation, with all the graph's reads and writes: for order between streams, for
     /// the backlog's limits, and for failure. If any part of it fails, all that it writes is poisoned.
     /// A buffer whose first use in the graph is a whole fill, copy or [`Out`](crate::Out) counts as
-    /// overwritten. An [`ArgList`](crate::ArgList) may [track](crate::ArgList::track) more buffers.
+    /// overwritten, but not by a launch whose grid varies, as that may be empty: give the replay an `Out` then.
+    /// An [`ArgList`](crate::ArgList) may [track](crate::ArgList::track) more buffers.
     ///
     /// If the driver refuses a replay, or another call on a buffer that a graph names, that fails the
     /// stream and not the call.

@@ -83,7 +83,7 @@ impl<T: Element> Buffer<T> {
         let allocation = self.allocation.get()?.clone();
         allocation.ready.clone().map_or(Ok(()), |ready| Event::at(ready).wait())?;
         // The driver may block, and this may be a thread on which it must not even be called.
-        let allocators = self.allocation.device.usable().map(|state| &*state.allocators);
-        block_on(Task::spawn(allocators, Owner::Other, "the export", move || allocation.export()))
+        let workers = self.allocation.device.usable().map(|state| &*state.workers);
+        block_on(Task::spawn(workers, Owner::Other, "the export", move || allocation.export()))
     }
 }

@@ -15,6 +15,8 @@ use crate::{Arg, ArgList, Buffer, Element};
 ///
 /// OpenCL does not define what happens when a kernel uses a whole pool while another stream uses the pool or
 /// a part of it. It works on PoCL. A driver that moves whole buffers between memories may lose writes.
+/// OpenCL may also give a kernel a copy of a slice, and copy it back. So write the bytes of a slice that is
+/// passed only through that slice, or else track it.
 ///
 /// ```
 /// use wakeline::{ArgList, Device, Grid, Source, block_on};
@@ -40,7 +42,8 @@ pub struct Untracked<T>(Buffer<T>);
 
 impl<T: Element> Buffer<T> {
     /// Its memory as an argument that orders nothing. [`Untracked`] has an example of a paged kernel, which
-    /// takes a whole pool. For a kernel that works in place, pass `(x.untracked(), &mut x)`.
+    /// takes a whole pool. For a kernel that works in place, pass `(x.untracked(), &mut x)`. In a loop, make it
+    /// once and pass it by reference, as dropping one makes the stream record.
     pub fn untracked(&self) -> Untracked<T> {
         Untracked(Self::new(self.allocation.untracked()))
     }

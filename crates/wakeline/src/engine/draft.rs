@@ -8,13 +8,14 @@ use std::sync::Arc;
 use wakeline_core::Signature;
 use wakeline_hal::support::unique_id;
 use wakeline_hal::{
-    Argument, Command, Destination, Error, Foreign, Hole, Part, Region, Result, SLICE_ALIGN, Type,
+    Argument, Command, Destination, Error, Foreign, Hole, Part, Region, Result, Type,
 };
 
 use super::calls::{self, KernelOn, Sink};
 use super::graph::{GraphState, Input, SlotUse};
 use super::grid::Geometry;
 use super::op::load;
+use super::parts::natural_align;
 use super::placeholder::StandsFor;
 use super::replay::{Filler, Template};
 use super::tracking::{Named, Use};
@@ -107,7 +108,14 @@ impl Draft {
         let Some(geometry) = geometry else { return self.check() };
         let bound = Vec::from_iter(args.buffers().filter_map(|(at, it)| Some((*to.get(at)?, *it))));
         let launch = calls::launch_over(geometry, kernel.0, args.values, args.shared, to);
-        let command = self.add(launch, &[&args.uses, &*args.tracked].concat())?;
+        let mut uses = [&args.uses, &*args.tracked].concat();
+        // A replay may give an empty grid, and a launch that is left out heals nothing.
+        for (_, access) in uses.iter_mut().filter(|_| varies.is_some()) {
+            if *access == Access::Overwrite {
+                *access = Access::Update;
+            }
+        }
+        let command = self.add(launch, &uses)?;
         if let Command::Launch(launch) = &self.template.commands[command] {
             self.ready_at.extend(variants::needed_by(&self.device, launch, launch.blocks));
         }
@@ -222,9 +230,9 @@ impl Draft {
 /// The alignment that `command` needs of the memory in `part`, whatever the device.
 fn alignment(command: &mut Command, part: Part) -> usize {
     match (command, part) {
-        (Command::Fill { pattern, .. }, _) => SLICE_ALIGN.min(1 << pattern.len().trailing_zeros()),
+        (Command::Fill { pattern, .. }, _) => natural_align(pattern.len()),
         (command, Part::Argument(index)) => match command.args_mut()[index] {
-            Argument::Buffer { element, .. } => element.align(),
+            Argument::Buffer { element, .. } => natural_align(element.size()),
             _ => 1,
         },
         _ => 1,

@@ -47,10 +47,15 @@ fn check_part_start(offset: usize, device: &DeviceRef) -> Result<()> {
     )))
 }
 
-/// Checks that elements of the type `to` may start `offset` bytes into an allocation. A device aligns
-/// a vector to its size, as do its fills, so that counts and not the alignment that Rust gives the type.
+/// Where an element of `size` bytes may start. A device aligns a vector to its size, as do its fills, so that
+/// counts and not the alignment that Rust gives the type.
+pub(super) fn natural_align(size: usize) -> usize {
+    1 << (size | SLICE_ALIGN).trailing_zeros()
+}
+
+/// Checks that elements of the type `to` may start `offset` bytes into an allocation.
 fn check_element_start(offset: usize, to: Type) -> Result<()> {
-    let align = SLICE_ALIGN.min(1 << to.size().trailing_zeros());
+    let align = natural_align(to.size());
     if offset.is_multiple_of(align) {
         return Ok(());
     }
@@ -134,13 +139,6 @@ impl Allocation {
             Self::unshared(&self.device, self.block.clone(), self.bytes, self.ready.clone());
         twin.is_untracked = true;
         Arc::new(twin)
-    }
-
-    /// A buffer of `memory`, which belongs to no pool.
-    #[allow(dead_code, reason = "for a program's globals")]
-    pub fn over(device: &DeviceRef, memory: Box<dyn Memory>, bytes: usize) -> Arc<Self> {
-        let block = device.memory.wrap(memory);
-        Self::new(device, (bytes > 0).then_some(block), bytes, None)
     }
 
     /// A buffer of the first `bytes` of `raw`, which holds `element`s.

@@ -55,6 +55,9 @@ pub(crate) fn build(device: &DeviceState, mut code: Code) -> Result<Outcome> {
         device.note(&error);
         left_out.unwrap_or_else(|| lacking::explain(error, &device.info))
     })?;
+    for (_, why) in &mut built.refused {
+        *why = lacking::explain(why.clone(), &device.info);
+    }
     if built.program.is_none() {
         // The source may be for several back ends, so this fails only if the template is asked for.
         built.refused.extend(code.instances.iter().map(|name| {

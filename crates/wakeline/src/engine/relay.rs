@@ -55,7 +55,7 @@ impl RelayState {
         }
         let event = if let Outside::Event(event) = outside { Some(event) } else { None };
         let slots = || self.slots.iter().filter_map(|slot| slot.try_lock().ok());
-        let has_same = |leg: &Leg| event.is_some() && leg.event == event;
+        let has_same = |leg: &Leg| leg.event == event;
         // An OpenCL event is never recorded again, and the stream keeps its address from being reused.
         if let Some(RawEvent::OpenCl { .. }) = event {
             let is_open =
@@ -66,7 +66,8 @@ impl RelayState {
             }
         }
         // The first idle stream is taken, as a driver hands out its hardware queues in turn. With none,
-        // repeated waits for one event share a stream, so that they cannot use up streams and threads.
+        // repeated waits for one event share a stream, so that they cannot use up streams and threads. So do
+        // all that have no event, as their repeats cannot be told apart.
         let slot = slots()
             .find(|slot| slot.as_ref().is_none_or(|leg| leg.end.0.query().is_some()))
             .or_else(|| {

@@ -7,6 +7,8 @@ use wakeline::ErrorKind::DeviceLost;
 use wakeline::{Device, Event, RawEvent, Relay, block_on};
 
 use super::harness::Tests;
+use wakeline_hal::cuda::sys::Scope;
+
 use super::raw::{Api, calls, live, loaded, out, set, signal};
 use super::support::{fails, leaves};
 
@@ -78,7 +80,14 @@ fn repeated_waits_share_streams(api: Api) {
     api.wait_for_word(stream, word);
     let (theirs, before) = (api.record(stream), live());
     let (relay, made) = (open(api), streams_made(api));
-    let events = Vec::from_iter((0..8000).map(|_| follow(api, &relay, theirs)));
+    let mut events = Vec::from_iter((0..8000).map(|_| follow(api, &relay, theirs)));
+    let order = |ours| {
+        let (_, ours) = Scope::of_stream(ours).expect("it is of this API");
+        api.wait_for_word(ours.0.expose_provenance(), word);
+        Ok(())
+    };
+    // SAFETY: the closure only makes the stream wait.
+    events.extend((0..200).map(|_| unsafe { relay.follow_ordered(order) }));
     assert!(streams_made(api) - made < 64);
     assert!(events.iter().all(|event| !event.is_complete().unwrap()));
     signal(word);

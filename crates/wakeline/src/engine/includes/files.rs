@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use wakeline_hal::Result;
+use wakeline_hal::{Error, ErrorKind, Result};
 
 use super::lines::{self, Flaw, Line, first_word};
 use super::macros::Macro;
@@ -148,8 +148,14 @@ impl<'a> Files<'a> {
             self.index(Place::Given(name.clone()), name);
         }
         let text = format!("{prelude}#line 1 {}\n{}\n\n", quoted(name), lines::clean(source));
-        // The compiler has the best words for a flaw in the source, and nothing follows it to be harmed.
-        self.all[0].directives = self.directives(0, &text).unwrap_or_default();
+        // The compiler has the best words for a flaw, unless it would first stop at a header left unpasted.
+        let must_paste = !(every || self.headers.is_empty() && self.folders.is_empty());
+        self.all[0].directives = match self.directives(0, &text) {
+            Err(flaw) if must_paste => {
+                return Err(Error::new(ErrorKind::Build, format_args!("{name} {flaw}")));
+            }
+            found => found.unwrap_or_default(),
+        };
         self.all[0].text = text;
         let mut index = 1;
         while index < self.all.len() {

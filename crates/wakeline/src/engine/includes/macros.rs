@@ -82,7 +82,9 @@ impl Flags {
                 Some("") => options.next().map_or("", |value| value),
                 Some(value) => value,
             };
-            let has_flag = [" -D", " -I", " -cl-", " --"].iter().any(|flag| value.contains(flag));
+            let has_flag = [" -D", " -I", " -W", " -O", " -cl-", " --"]
+                .iter()
+                .any(|flag| value.contains(flag));
             if value.is_empty() {
                 return refuse("has no value");
             } else if has_flag && !value.contains('"') && !Path::new(value).is_dir() {
