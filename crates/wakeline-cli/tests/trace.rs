@@ -275,6 +275,7 @@ fn a_path_that_another_trace_has_is_refused_and_left_alone() {
     let error = device.profile().save(&path).unwrap_err();
     assert!(error.to_string().contains("another is being written"), "{error}");
     block_on(first.finish()).unwrap();
+    (0..100).for_each(|_| drop(device.profile().save(&path).unwrap()));
     assert_eq!(summarize(&path, &[]).1, "The trace has no work and no waits.\n");
 }
 

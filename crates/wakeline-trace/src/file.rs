@@ -17,8 +17,8 @@ use crate::{Record, WaitRecord, WorkRecord};
 
 /// The most tracks for the waits of one stream. A wait that overlaps so many others is dropped.
 const MOST_WAIT_TRACKS: usize = 64;
-/// The most streams whose tracks are remembered. One that is forgotten gets new tracks.
-const MOST_STREAMS: usize = 4096;
+/// A stream that has had no record while so many others began may be forgotten, and then gets new tracks.
+const NEW_STREAMS: usize = 4096;
 /// It follows each batch, and the next overwrites it, so that the file is whole JSON between batches.
 const END: &str = "\n]\n";
 
@@ -31,6 +31,8 @@ pub struct TraceFile {
     batch: String,
     /// By their devices and ids.
     streams: BTreeMap<(u64, u64), Tracks>,
+    /// At this many, the idle ones are forgotten.
+    most_streams: usize,
     /// The last number that a track or an arrow was given.
     numbered: u64,
 }
@@ -44,6 +46,10 @@ struct Tracks {
     holds: Option<Track>,
     /// Each with the end of its last wait.
     waits: Vec<(Track, Time)>,
+    /// Whether a hold has begun, whose end has to go on the same track.
+    is_held: bool,
+    /// Whether it has had a record since streams were last forgotten.
+    is_recent: bool,
 }
 
 /// Nanoseconds as the format's microseconds.
@@ -70,7 +76,14 @@ impl TraceFile {
         let batch = format!(
             r#"[{{"name":"wakeline_trace","ph":"M","pid":0,"tid":0,"args":{{"version":{VERSION}}}}}"#
         );
-        let mut this = Self { file, length, batch, streams: BTreeMap::new(), numbered: 0 };
+        let mut this = Self {
+            file,
+            length,
+            batch,
+            streams: BTreeMap::new(),
+            most_streams: NEW_STREAMS,
+            numbered: 0,
+        };
         this.flush().map(|()| this)
     }
 
@@ -107,6 +120,7 @@ impl TraceFile {
             Record::Hold { stream, time, ref cause } => {
                 let track = self.track(device, stream, "holds", |tracks| &mut tracks.holds);
                 let name = quoted(cause.as_deref().unwrap_or_default());
+                self.tracks(device, stream).is_held = cause.is_some();
                 let phase = if cause.is_some() { 'B' } else { 'E' };
                 self.event(track, phase, time, format_args!(r#""cat":"hold","name":{name}"#));
             }
@@ -147,10 +161,18 @@ impl TraceFile {
     }
 
     fn tracks(&mut self, device: u64, stream: u64) -> &mut Tracks {
-        if self.streams.len() >= MOST_STREAMS && !self.streams.contains_key(&(device, stream)) {
-            self.streams.pop_first();
+        if self.streams.len() >= self.most_streams && !self.streams.contains_key(&(device, stream))
+        {
+            self.forget_idle_streams();
         }
-        self.streams.entry((device, stream)).or_default()
+        let tracks = self.streams.entry((device, stream)).or_default();
+        tracks.is_recent = true;
+        tracks
+    }
+
+    fn forget_idle_streams(&mut self) {
+        self.streams.retain(|_, it| std::mem::take(&mut it.is_recent) || it.is_held);
+        self.most_streams = self.streams.len() + NEW_STREAMS;
     }
 
     fn new_track(&mut self, device: u64, stream: u64, what: &str) -> Track {
@@ -248,8 +270,9 @@ impl TraceFile {
             format_args!(r#""s":"t","cat":"phase","name":"resume""#),
         );
 
-        // An arrow is tied to the slices that enclose its two ends, so it starts just within the work.
-        let work = self.tracks(device, stream).work;
+        // An arrow is tied to the slices that enclose its two ends, so it starts just within the first.
+        let Tracks { work, holds, .. } = *self.tracks(device, stream);
+        let work = if wait.was_held { holds } else { work };
         if let Some((work, finish)) = work.zip(finish).filter(|(_, finish)| during.contains(finish))
         {
             self.numbered += 1;

@@ -81,6 +81,8 @@ pub struct WaitRecord {
     pub marks: [Option<Time>; 2],
     /// When the work finished by the device's timestamps, if that is known.
     pub finish: Option<Time>,
+    /// Whether that finish is the end of a hold, and not of a command.
+    pub was_held: bool,
 }
 
 impl WaitRecord {

@@ -58,7 +58,7 @@ fn waits_that_overlap_get_tracks_of_their_own_up_to_a_limit() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let mut trace = TraceFile::new(file.reopen().unwrap()).unwrap();
     for (start, end) in (0..70).map(|start| (start, 100)).chain([(101, 102)]) {
-        let (phases, parked_because, forecast, marks, finish) = Default::default();
+        let (phases, parked_because, forecast, marks, finish, was_held) = Default::default();
         let wait = WaitRecord {
             stream: 1,
             value: 1,
@@ -69,6 +69,7 @@ fn waits_that_overlap_get_tracks_of_their_own_up_to_a_limit() {
             forecast,
             marks,
             finish,
+            was_held,
         };
         trace.add(1, &Record::Wait(wait));
         trace.flush().unwrap();
@@ -76,4 +77,20 @@ fn waits_that_overlap_get_tracks_of_their_own_up_to_a_limit() {
     let text = std::fs::read_to_string(file.path()).unwrap();
     let count = |part| text.matches(part).count();
     assert_eq!(["1: waits", r#""name":"wait""#, r#""dropped":1"#, "]"].map(count), [64, 65, 6, 1]);
+}
+
+#[test]
+fn a_stream_that_is_held_or_busy_keeps_its_tracks_while_others_come_and_go() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut trace = TraceFile::new(file.reopen().unwrap()).unwrap();
+    let mut hold = |stream, begins: bool| {
+        trace.add(1, &Record::Hold { stream, time: Time::ZERO, cause: begins.then(String::new) });
+    };
+    hold(1, true);
+    hold(3, false);
+    (4..20_000).flat_map(|request| [request, 2]).for_each(|stream| hold(stream, false));
+    [1, 3].into_iter().for_each(|stream| hold(stream, false));
+    trace.flush().unwrap();
+    let text = std::fs::read_to_string(file.path()).unwrap();
+    assert_eq!([1, 2, 3].map(|it| text.matches(&format!("stream {it}:")).count()), [1, 1, 2]);
 }

@@ -84,6 +84,7 @@ impl Event {
                     forecast: None,
                     marks: [None; 2],
                     finish: self.args.finish.map(time),
+                    was_held: false,
                 })
             }
             "hold" => {

@@ -119,7 +119,10 @@ fn idle_time_goes_to_its_cause(cx: &Context) -> Outcome {
         thread::sleep(PAUSE);
         Ok(())
     };
-    let in_a_host_call = || Ok(stream.call(|| thread::sleep(PAUSE))?);
+    let in_a_host_call = || {
+        stream.call(|| thread::sleep(PAUSE))?;
+        Ok(stream.record().wait()?)
+    };
     let on_a_busy_executor = || {
         let latch = Latch::hold(&stream)?;
         let task = Task::start(stream.record());

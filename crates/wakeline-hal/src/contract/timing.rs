@@ -97,7 +97,8 @@ impl Stopwatches {
         // A stamp that is refused only leaves the command without a time.
         _ = queue(value - 1, &mut Command::Stamp(stamps[0].clone()));
         queue(value, command)?;
-        _ = queue(value, &mut Command::Stamp(stamps[1].clone()));
+        _ = queue(value, &mut Command::Stamp(stamps[1].clone()))
+            .or_else(|_| queue(value, &mut Command::Record));
         timed.add(value, stamps);
         Ok(())
     }

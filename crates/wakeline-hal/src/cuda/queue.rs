@@ -1,6 +1,5 @@
 //! A stream as a counter: what is put into it.
 
-use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
@@ -129,17 +128,16 @@ impl CudaQueue {
         Some(twin)
     }
 
-    /// Has `work` put the commands with these values into the stream. `Err` means that none of them is
-    /// there. They are no stamps or records.
+    /// Has `work` put the commands from the value `first` on into the stream, after which the counter may show
+    /// `passed`. `Err` means that none of them is there. They are no stamps or records.
     #[inline]
     fn encode(
         &self,
         driver: &Bound,
-        values: RangeInclusive<u64>,
+        [first, passed]: [u64; 2],
         is_closure: bool,
         work: impl FnOnce(&mut Encoder<'_>) -> Result<()>,
     ) -> Result<()> {
-        let (first, last) = values.into_inner();
         let context = &*self.marks.context;
         if let Some(pool) = &context.pool {
             let mut seen = self.allocations_seen.load(Relaxed);
@@ -160,7 +158,7 @@ impl CudaQueue {
             // begun a capture, which would then have this command.
             let driver = self.bind().inspect_err(|error| _ = self.captured.set(error.clone()));
             // The owner may also begin one later, and then no record could cover this command.
-            let mark = |driver| if is_adopted { self.mark(&driver, last, None) } else { Ok(()) };
+            let mark = |driver| if is_adopted { self.mark(&driver, passed, None) } else { Ok(()) };
             result = result.and(driver.and_then(mark));
         }
         match result {
@@ -178,7 +176,7 @@ impl CudaQueue {
     /// The terms of [`Queue::submit`].
     #[inline]
     unsafe fn submit_each(&self, list: List<'_>) -> Taken {
-        let mut bound = None;
+        let (mut bound, timed) = (None, list.stopwatches);
         let mut queue = |value, command: &mut Command| {
             let is_marked = self.tally.calls.load(Relaxed) == self.marked.load(Relaxed);
             if is_marked && matches!(command, Command::Record) {
@@ -191,21 +189,22 @@ impl CudaQueue {
                 Some(driver) => driver,
                 None => bound.insert(self.bind()?),
             };
+            // The counter must not pass a timed command before the stamp that follows it.
+            let passed = value - u64::from(timed.is_some() && command.is_work());
             match command {
                 Command::Stamp(stamp) => self.mark(driver, value, Some(stamp.clone())),
                 Command::Record | Command::Foreign { closure: None, .. } => {
-                    self.mark(driver, value, None)
+                    self.mark(driver, passed, None)
                 }
                 _ => {
                     let is_closure = matches!(command, Command::Foreign { .. });
                     // SAFETY: by this function's terms.
-                    self.encode(driver, value..=value, is_closure, |it| unsafe {
+                    self.encode(driver, [value, passed], is_closure, |it| unsafe {
                         it.encode(command)
                     })
                 }
             }
         };
-        let timed = list.stopwatches;
         list.each(
             || self.is_full(),
             |value, command| Stopwatches::between_stamps(timed, value, command, &mut queue),
@@ -225,7 +224,7 @@ impl CudaQueue {
             let launch = |it: &mut Encoder<'_>| unsafe {
                 it.launch_graph(chain.executable, list.commands.len())
             };
-            self.encode(&driver, list.first..=list.last(), false, launch).map(|()| true)
+            self.encode(&driver, [list.first, list.last()], false, launch).map(|()| true)
         });
         match launched {
             // SAFETY: by this function's terms.

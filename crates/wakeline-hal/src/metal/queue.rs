@@ -40,7 +40,7 @@ struct Shared {
     ahead: usize,
     /// The answer to every request for a fence.
     no_fence: Error,
-    _owner: Option<Keep>,
+    owner: Option<Keep>,
     context: Arc<Context>,
 }
 
@@ -70,7 +70,7 @@ impl MetalQueue {
             most_batches,
             ahead,
             no_fence: Error::new(ErrorKind::Unsupported, why),
-            _owner: owner,
+            owner,
             context,
         })))
     }
@@ -203,10 +203,13 @@ impl Queue for MetalQueue {
             // SAFETY: by this function's terms.
             unsafe { self.queue(value, command) }
         };
+        // Stamps take command buffers, which an adopted queue may not have to spare.
+        let Shared { ledger, most_batches, owner, .. } = &*self.0;
+        let fits = |_: &_| owner.is_none() || ledger.unfinished() + 3 <= *most_batches;
         let timed = list.stopwatches;
         list.each(
             || self.is_full(),
-            |value, command| Stopwatches::between_stamps(timed, value, command, queue),
+            |value, command| Stopwatches::between_stamps(timed.filter(fits), value, command, queue),
         )
     }
 

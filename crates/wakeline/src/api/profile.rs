@@ -4,6 +4,8 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+use wakeline_hal::support::role::Role;
+
 use super::event::call_site;
 use super::task::Task;
 use crate::reactor::Owner;
@@ -12,12 +14,14 @@ use crate::{Device, Error, ErrorKind, Result, Summary};
 
 /// A trace of one device that is being taken. [`Device::profile`] begins one, and has an example.
 ///
-/// Dropping it ends the trace with what has finished by then.
+/// Dropping it ends the trace with what has finished by then. If it is being [saved](Self::save), that blocks
+/// until the file is complete.
 #[must_use = "a profile ends when it is dropped"]
 pub struct Profile {
     device: Device,
     /// The id of its listener.
     id: u64,
+    is_saved: bool,
 }
 
 impl Device {
@@ -40,7 +44,7 @@ impl Device {
     /// ```
     pub fn profile(&self) -> Profile {
         let listener = self.0.listener(true);
-        let profile = Profile { device: self.clone(), id: listener.id };
+        let profile = Profile { device: self.clone(), id: listener.id, is_saved: false };
         // In a forked child, `finish` gives the error.
         if let Ok(state) = self.0.0.get() {
             state.listen(listener);
@@ -60,10 +64,11 @@ impl Profile {
     ///
     /// # Errors
     /// The file cannot be written, or another trace is being written to it.
-    pub fn save(self, path: impl AsRef<Path>) -> Result<Self> {
+    pub fn save(mut self, path: impl AsRef<Path>) -> Result<Self> {
         let (state, output) = (self.device.0.0.get()?, Output::create(path.as_ref())?);
         state.tracer.change(self.id, |listener| listener.write_to(output));
         state.trace_memory();
+        self.is_saved = true;
         Ok(self)
     }
 
@@ -73,7 +78,9 @@ impl Profile {
     /// # Errors
     /// This thread is needed to finish that work, or the process is a fork of the one that began the profile.
     #[track_caller]
-    pub fn finish(self) -> impl Future<Output = Result<Summary>> + Send + use<> {
+    pub fn finish(mut self) -> impl Future<Output = Result<Summary>> + Send + use<> {
+        // A future must not block when it is dropped.
+        self.is_saved = false;
         let site = call_site();
         let ends = self.device.0.0.get().map(|state| state.ends_of_work(site));
         async move {
@@ -99,7 +106,13 @@ impl Drop for Profile {
     fn drop(&mut self) {
         if let Ok(state) = self.device.0.0.get() {
             let (tracer, id) = (state.tracer.clone(), self.id);
-            state.workers.spawn(move || drop(tracer.remove(id)));
+            let end = move || drop(tracer.remove(id));
+            // The next profile may be saved to the same file at once.
+            if self.is_saved && Role::current() == Role::User {
+                end()
+            } else {
+                state.workers.spawn(end)
+            }
         }
     }
 }

@@ -104,7 +104,7 @@ impl StreamState {
             let (stream, time) = (self.id, now());
             self.device.tracer.note(match need {
                 Some(need) => Note::HoldBegan { stream, time, cause: self.cause(need) },
-                None => Note::HoldEnded { stream, time },
+                None => Note::HoldEnded { stream, time, value: self.flight.lock().submitted + 1 },
             });
         }
     }

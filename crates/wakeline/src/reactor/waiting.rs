@@ -321,6 +321,7 @@ impl Stage {
             forecast,
             marks,
             finish: None,
+            was_held: false,
         })
     }
 

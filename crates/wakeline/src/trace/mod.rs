@@ -7,10 +7,11 @@
 mod listener;
 mod resolver;
 
+use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::time::{Duration, Instant};
 
 pub(crate) use listener::{Listener, Output};
 pub(crate) use resolver::{Note, Progress, Submitted};
@@ -23,6 +24,8 @@ use resolver::Resolver;
 
 /// How often records are written, and so how much a killed process loses.
 const PERIOD: Duration = Duration::from_millis(50);
+/// How long an exit waits for a write that is under way.
+const EXIT_PATIENCE: Duration = Duration::from_secs(2);
 /// The most notes that wait for the tracer's thread. Later ones are dropped, and counted.
 const MOST_NOTES: usize = 1 << 17;
 
@@ -46,6 +49,8 @@ pub(crate) struct Tracer {
 #[derive(Default)]
 struct Inbox {
     notes: Vec<Note>,
+    /// The streams whose last note of a hold was its start.
+    held: BTreeSet<u64>,
     has_thread: bool,
 }
 
@@ -66,8 +71,14 @@ impl Tracer {
     #[cold]
     pub fn note(self: &Arc<Self>, note: Note) {
         let mut inbox = lock(&self.inbox);
-        // The end of a hold is never dropped, or the hold would seem to last for good.
-        if inbox.notes.len() >= MOST_NOTES && !matches!(note, Note::HoldEnded { .. }) {
+        let has_room = inbox.notes.len() < MOST_NOTES;
+        // A hold whose start was kept needs its end, or it would seem to last for good.
+        let is_needed = match note {
+            Note::HoldBegan { stream, .. } => has_room && inbox.held.insert(stream),
+            Note::HoldEnded { stream, .. } => inbox.held.remove(&stream),
+            _ => false,
+        };
+        if !has_room && !is_needed {
             self.dropped.fetch_add(1, Relaxed);
             return;
         }
@@ -142,8 +153,17 @@ extern "C" fn write_all() {
     };
     // In a forked child, a thread of the parent's may hold the lock for good.
     let all = ALL.try_lock().map(|all| Vec::from_iter(all.iter().filter_map(ours)));
+    // A tracer's thread may be stuck in a write, as to a pipe that nobody reads. This is called more than once.
+    static DEADLINE: OnceLock<Instant> = OnceLock::new();
+    let deadline = *DEADLINE.get_or_init(|| Instant::now() + EXIT_PATIENCE);
     for tracer in all.into_iter().flatten() {
-        tracer.write(&mut lock(&tracer.desk), true);
+        while Instant::now() < deadline {
+            if let Ok(mut desk) = tracer.desk.try_lock() {
+                tracer.write(&mut desk, true);
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
     }
 }
 
@@ -157,10 +177,14 @@ mod tests {
         let id = listener.id;
         tracer.listen(listener);
         let slow_disk = lock(&tracer.desk);
-        for bytes in 0..MOST_NOTES + 5 {
+        tracer.note(Note::HoldBegan { stream: 1, time: now(), cause: String::new() });
+        for bytes in 0..MOST_NOTES + 2 {
             tracer.note(Note::Memory { time: now(), is_staging: false, bytes });
         }
-        assert_eq!(lock(&tracer.inbox).notes.len(), MOST_NOTES);
+        for stream in [1, 1, 2] {
+            tracer.note(Note::HoldEnded { stream, value: 1, time: now() });
+        }
+        assert_eq!(lock(&tracer.inbox).notes.len(), MOST_NOTES + 1);
         drop(slow_disk);
         assert_eq!(tracer.remove(id).unwrap().into_summary().dropped, 5);
         assert!(!tracer.is_on());

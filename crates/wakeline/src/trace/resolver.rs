@@ -10,7 +10,7 @@ use wakeline_core::Time;
 use wakeline_hal::{Reading, Stopwatch};
 use wakeline_trace::{Record, WaitRecord, WorkRecord};
 
-/// The ends of this many of a stream's commands are kept past their period, for waits that come late.
+/// The ends of this many of a stream's commands and holds are kept past their period, for waits that come late.
 const MOST_ENDS: usize = 256;
 /// The device's clock gains less than one part in this many on the host's.
 const DRIFT: i128 = 1000;
@@ -39,8 +39,10 @@ pub(crate) enum Note {
         time: Time,
         cause: String,
     },
+    /// The hold before the operation with this value is over.
     HoldEnded {
         stream: u64,
+        value: u64,
         time: Time,
     },
     /// A wait, whose finish is not known yet.
@@ -78,7 +80,8 @@ struct Traced {
     counter: Weak<dyn Progress>,
     /// When each operation that is still to run was called for, by its first value.
     calls: BTreeMap<u64, Time>,
-    hold_ended: Time,
+    /// The values that the latest holds were before, with their ends.
+    holds: VecDeque<(u64, Time)>,
     /// The commands that may be unfinished, each with the end of the last hold before it.
     running: VecDeque<(Submitted, Time)>,
     /// The values of the latest commands, with their ends if those are known.
@@ -112,15 +115,8 @@ impl Clock {
 
 impl Resolver {
     fn stream(&mut self, id: u64, counter: Weak<dyn Progress>) -> &mut Traced {
-        let (calls, hold_ended, running, ends, last_end) = Default::default();
-        self.streams.entry(id).or_insert(Traced {
-            counter,
-            calls,
-            hold_ended,
-            running,
-            ends,
-            last_end,
-        })
+        let (calls, holds, running, ends, last_end) = Default::default();
+        self.streams.entry(id).or_insert(Traced { counter, calls, holds, running, ends, last_end })
     }
 
     /// Adds the records that are complete by now to `records`. Gives how many commands had no time.
@@ -133,13 +129,14 @@ impl Resolver {
                 }
                 Note::Submitted(command) => {
                     let stream = self.stream(command.stream, Arc::downgrade(&command.counter));
-                    stream.running.push_back((command, stream.hold_ended));
+                    let hold_ended = stream.holds.back().map_or(Time::ZERO, |(_, end)| *end);
+                    stream.running.push_back((command, hold_ended));
                 }
                 Note::HoldBegan { stream, time, cause } => {
                     records.push(Record::Hold { stream, time, cause: Some(cause) });
                 }
-                Note::HoldEnded { stream, time } => {
-                    self.streams.entry(stream).and_modify(|stream| stream.hold_ended = time);
+                Note::HoldEnded { stream, value, time } => {
+                    self.streams.entry(stream).and_modify(|it| it.holds.push_back((value, time)));
                     records.push(Record::Hold { stream, time, cause: None });
                 }
                 Note::Waited(wait) => waits.push(*wait),
@@ -151,8 +148,7 @@ impl Resolver {
         let untimed =
             self.streams.values_mut().map(|it| it.take_finished(&mut self.clock, records)).sum();
         for mut wait in waits {
-            wait.finish =
-                self.streams.get(&wait.stream).and_then(|stream| stream.end_of(wait.value));
+            self.streams.get(&wait.stream).inspect(|stream| stream.find_finish(&mut wait));
             records.push(Record::Wait(wait));
         }
         self.streams.retain(|_, stream| stream.forget_the_past());
@@ -215,15 +211,23 @@ impl Traced {
         untimed
     }
 
-    /// When the last command up to `value` ended.
-    fn end_of(&self, value: u64) -> Option<Time> {
-        self.ends.get(self.ends.partition_point(|(it, _)| *it <= value).checked_sub(1)?)?.1
+    /// Gives `wait` the end of the last command up to its value, or of the last hold if that came later.
+    fn find_finish(&self, wait: &mut WaitRecord) {
+        fn last_until<T: Copy>(ends: &VecDeque<(u64, T)>, value: u64) -> Option<T> {
+            Some(ends[ends.partition_point(|(it, _)| *it <= value).checked_sub(1)?].1)
+        }
+        let (ran, held) = (last_until(&self.ends, wait.value), last_until(&self.holds, wait.value));
+        // A command with no time may have ended at any moment.
+        if ran != Some(None) {
+            (wait.finish, wait.was_held) = (ran.flatten().max(held), held > ran.flatten());
+        }
     }
 
     /// Drops what no later record needs. False if that is everything.
     fn forget_the_past(&mut self) -> bool {
         let Some(counter) = self.counter.upgrade() else { return false };
         self.ends.drain(..self.ends.len().saturating_sub(MOST_ENDS));
+        self.holds.drain(..self.holds.len().saturating_sub(MOST_ENDS));
         let oldest = self.running.front().map_or(u64::MAX, |(command, _)| command.value);
         // A call is over once the next one's first value has been passed, as a replay has many.
         while let Some(&next) = self.calls.keys().nth(1)
