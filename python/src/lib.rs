@@ -69,11 +69,11 @@ mod _native {
         detached(py, contexts::totals)
     }
 
-    /// The back end, index, name, driver, kind and memory of each device.
+    /// A device's back end, index, name, driver, kind and memory.
+    type Described = (&'static str, usize, String, String, String, usize);
+
     #[pyfunction]
-    fn devices(
-        py: Python<'_>,
-    ) -> PyResult<Vec<(&'static str, usize, String, String, String, usize)>> {
+    fn devices(py: Python<'_>) -> PyResult<Vec<Described>> {
         let describe = |it: wakeline::DeviceInfo| {
             let kind = format!("{:?}", it.kind).to_lowercase();
             (it.backend, it.index, it.name, it.driver, kind, it.memory)

@@ -119,7 +119,7 @@ class TestTorch(Library):
         for index in range(self.torch.cuda.device_count()):
             with self.torch.cuda.device(index):
                 for stream in (self.torch.cuda.Stream(), self.torch.cuda.default_stream()):
-                    self.check(stream.cuda_stream, lambda it=stream: it, self.hip)  # type: ignore[misc]
+                    self.check(stream.cuda_stream, lambda it=stream: it, self.hip)
 
     def test_events(self) -> None:
         stream = self.torch.cuda.Stream()
@@ -153,7 +153,7 @@ class TestCupy(Library):
     def test_streams(self) -> None:
         cuda = self.cupy.cuda
         for stream in [cuda.Stream(non_blocking=True), cuda.Stream.null] + ([] if self.hip else [cuda.Stream.ptds]):
-            self.check(stream.ptr, lambda it=stream: it, self.hip)  # type: ignore[misc]
+            self.check(stream.ptr, lambda it=stream: it, self.hip)
 
     def test_events_and_arrays(self) -> None:
         with self.cupy.cuda.Stream(non_blocking=True) as stream:
@@ -174,7 +174,7 @@ class TestNumba(Library):
     def test_arrays(self) -> None:
         for stream in (self.cuda.stream(), 0):
             array = self.cuda.device_array(4, stream=stream)
-            self.check(int(stream), lambda it=array: it)  # type: ignore[misc]
+            self.check(int(stream), lambda it=array: it)
 
 
 class TestCudaCore(Library):
@@ -190,7 +190,7 @@ class TestCudaCore(Library):
             self.core.LEGACY_DEFAULT_STREAM,
             self.core.PER_THREAD_DEFAULT_STREAM,
         ):
-            self.check(int(stream.handle), lambda it=stream: it)  # type: ignore[misc]
+            self.check(int(stream.handle), lambda it=stream: it)
 
     def test_events(self) -> None:
         stream = self.device.create_stream()

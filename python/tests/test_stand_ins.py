@@ -195,7 +195,7 @@ def test_a_stream_is_held_only_while_it_has_work(sim: Simulator) -> None:
         del stream
         wakeline.stats()
         assert alive() is not None
-    eventually(lambda: wakeline.wait(torch_stream(0)) or alive() is None)  # type: ignore[func-returns-value]
+    eventually(lambda: wakeline.wait(torch_stream(0)) or alive() is None)
 
 
 def test_destroyed_streams_leave_a_bounded_number_of_objects(sim: Simulator) -> None:

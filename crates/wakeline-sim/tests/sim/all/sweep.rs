@@ -11,7 +11,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::{env, fs};
 
-use wakeline::{Device, Error, Graph, Grid, Result, Threading, Timeline, WaitPlan, block_on};
+use wakeline::{
+    ArgList, Device, Error, Graph, Grid, Result, Threading, Timeline, WaitPlan, block_on,
+};
 
 use super::harness::{Tests, eventually, wind_watchdog};
 use super::raw::{Api, calls, live, set};
@@ -147,12 +149,17 @@ fn replays(bench: &Bench, errors: &mut Errors) -> Option<()> {
 /// Imports the second part of a buffer, works on it under both names, and gives the pools' memory back.
 fn imports(bench: &Bench, errors: &mut Errors) -> Option<()> {
     let (device, stream) = (&bench.device, errors.note(bench.device.stream())?);
-    let theirs = Arc::new(errors.note(stream.upload(&[1u32, 2, 3]))?.split_at(1).unwrap().1);
+    let mut theirs = errors.note(stream.upload(&[1u32, 2, 3]))?.split_at(1).unwrap().1;
     let raw = errors.note(theirs.raw())?;
     errors.note(stream.record().wait())?;
-    // SAFETY: the owner keeps the memory, and one stream orders all its uses.
-    let mut ours = errors.note(unsafe { device.import::<u32>(raw, 2, theirs.clone()) })?;
-    let expected = errors.note(bench.bump(&stream, &mut ours)).map_or([2, 3], |()| [3, 4]);
+    // SAFETY: its one use tracks the buffer that has the memory. As the owner, that buffer would be leaked
+    // with work that is lost, and keep the device's threads.
+    let mut ours = errors.note(unsafe { device.import::<u32>(raw, 2, ()) })?;
+    let mut args = ArgList::new();
+    args.push(2u32).push(&mut ours).track(&mut theirs);
+    // SAFETY: the types match, and the kernel stays within the buffer.
+    let bumped = unsafe { stream.launch(&bench.kernel, Grid::linear(2), args) };
+    let expected = errors.note(bumped).map_or([2, 3], |()| [3, 4]);
     let download = stream.download(&theirs);
     drop((ours, theirs));
     errors.note(block_on(download)).inspect(|data| assert_eq!(**data, expected));
