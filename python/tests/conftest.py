@@ -53,3 +53,9 @@ def real_libraries_may_block(request: pytest.FixtureRequest) -> Iterator[None]:
     # Their destructors block too.
     gc.collect()
     simulator.set("blocking=off pools=on")
+
+
+def pytest_sessionfinish() -> None:
+    """cuda.core releases its context as the interpreter exits, which blocks."""
+    if IS_SIMULATED:
+        Simulator(hip=False).set("blocking=on")

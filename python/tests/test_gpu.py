@@ -204,7 +204,7 @@ class TestCudaCore(Library):
     def test_a_buffer_names_no_stream_and_is_ready(self) -> None:
         buffer = self.device.allocate(4, stream=self.device.default_stream)
         wakeline.wait(buffer, timeout=30)
-        self.device.sync()
+        self.device.default_stream.sync()
 
     def test_closed_objects_are_refused(self) -> None:
         stream = self.device.create_stream()

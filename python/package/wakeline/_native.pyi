@@ -3,6 +3,8 @@ from typing import final
 
 from ._objects import Handle
 
+__all__ = ["VERSION", "Inbox", "Pending", "devices", "has_devices", "mark", "stats"]
+
 VERSION: str
 
 @final

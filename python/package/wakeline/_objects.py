@@ -12,7 +12,7 @@ import sys
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
-from . import _native
+from . import _exit, _native
 
 # DLPack's types of device.
 CPU, CUDA, CUDA_PINNED, ROCM, ROCM_PINNED, CUDA_MANAGED = 1, 2, 3, 10, 11, 13
@@ -228,7 +228,8 @@ def add_array(pending: _native.Pending, x: Any, kind: Kind) -> bool:
         plain = x.detach() if getattr(x, "requires_grad", False) else x
         where = Handle("hip" if place == ROCM else "cuda", 0, operator.index(device or 0))
         # PyTorch goes by a current device of its own, which need not be the driver's.
-        with sys.modules["torch"].cuda.device(where.device) if kind.library == "torch" else nullcontext():
+        on_device = sys.modules["torch"].cuda.device(where.device) if kind.library == "torch" else nullcontext()
+        with on_device, _exit.held_off():
             pending.add_ordered(where, lambda stream: plain.__dlpack__(stream=stream))
     elif place in (CPU, CUDA_PINNED, ROCM_PINNED) and hasattr(x, "is_ready"):
         return False

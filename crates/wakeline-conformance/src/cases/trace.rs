@@ -16,7 +16,7 @@ cases! {
         a_parked_wait_has_its_reason,
         a_driver_without_times_shows_no_work_and_says_so,
         profiles_that_overlap_each_have_their_own_stretch,
-        a_profile_outlasts_a_failure,
+        a_lost_device_still_has_its_profile,
         a_long_backlog_loses_no_command,
         the_variable_traces_a_program_to_its_exit,
     ],
@@ -189,7 +189,7 @@ fn profiles_that_overlap_each_have_their_own_stretch(cx: &Context) -> Outcome {
     Ok(())
 }
 
-fn a_profile_outlasts_a_failure(cx: &Context) -> Outcome {
+fn a_lost_device_still_has_its_profile(cx: &Context) -> Outcome {
     let (device, stream, rig) = cx.rigged()?;
     let (mut x, other) = (block_on(device.alloc::<u32>(1))?, device.stream()?);
     let profile = device.profile();
