@@ -36,6 +36,9 @@ exports! { call;
     fn cuDeviceGetName | hipDeviceGetName(name: *mut c_char, len: i32, device: i32) {
         put_text(name, len.max(0) as usize, &call.api.device_name(call.device(device)?))
     }
+    fn cuDeviceGetUuid_v2(uuid: *mut [u8; 16], device: i32) {
+        put(uuid, [1 + call.device(device)? as u8; 16])
+    }
     fn cuDeviceGetAttribute | hipDeviceGetAttribute(value: *mut i32, attribute: i32, device: i32) {
         put(value, call.attribute(attribute, call.device(device)?))
     }
