@@ -100,7 +100,7 @@ fn a_kernel_of_known_length_has_that_length_at_its_place_on_the_hosts_clock() {
         |info: &&_| matches!(info, wakeline::DeviceInfo { backend: "opencl" | "vulkan", .. });
     for info in wakeline::devices().iter().filter(is_driver).filter(|it| it.kind == DeviceKind::Cpu)
     {
-        let device = Device::open(&info.to_string()).unwrap();
+        let device = Device::open(info.to_string()).unwrap();
         let program = block_on(device.build(Source::new().opencl(OPENCL).wgsl(WGSL))).unwrap();
         let (kernel, mut calls) = (program.kernel("chain").unwrap(), Vec::new());
         let trace = Trace::of(&device, |stream| {
