@@ -1,5 +1,6 @@
 """What needs a process of its own: imports, faults, signals, forks, the exit and wait plans."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -188,6 +189,27 @@ def test_a_sleep_ends_by_a_timer_that_is_not_the_loops(loop: str) -> None:
         """,
         WAKELINE_WAIT="spin+predict",
     )
+
+
+def traced(path: Path, *parts: str) -> list[str]:
+    """The names in a program's trace."""
+    script(*parts, WAKELINE_TRACE=str(path))
+    return [event["name"] for event in json.loads(path.read_text())]
+
+
+def test_a_trace_has_the_waits_for_opencl(tmp_path: Path) -> None:
+    waits = "threading.Timer(0.1, held.open).start(); wakeline.wait(held.event); wakeline.wait(held.queue)"
+    assert traced(tmp_path / "trace.json", OPENCL, waits).count("wait") == 2
+
+
+def test_a_trace_has_the_librarys_work_and_the_waits(sim: Simulator, tmp_path: Path) -> None:
+    names = traced(tmp_path / "trace.json", simulated(sim), "asyncio.run(wakeline.ready(stream))")
+    assert (names.count("wait"), names.count("(another library's work)")) == (2, 2), names
+
+
+def test_a_trace_that_cannot_be_written_is_named(tmp_path: Path) -> None:
+    check = 'with pytest.raises(ValueError, match="WAKELINE_TRACE.*missing"): wakeline.wait(held.event)'
+    script(OPENCL, check, WAKELINE_TRACE=str(tmp_path / "missing/trace.json"))
 
 
 def test_a_wrong_plan_is_named() -> None:
