@@ -108,6 +108,9 @@ fn claims_hold(stream: &Stream) -> Outcome {
         let result = run(stream, Source::new().opencl(opencl).wgsl(wgsl));
         if claimed {
             assert_eq!(result?, output, "{name}");
+        } else if result.as_ref().is_err_and(|why| why.to_string().contains("::SHADER_INT64`")) {
+            // The device has no 64-bit integers at all, which the log says before it comes to their atomics.
+            assert_eq!(name, "int64_atomics");
         } else {
             let (lacks, field) = (format!("{info} has no"), format!("DeviceInfo::{name}"));
             fails(result, Build, &[&lacks, &field, "did not compile:\n"]);

@@ -30,8 +30,10 @@ const TYPES: &str = "
 
 /// A kernel for each of `types`, which copies the first byte of its parameter `given` to a buffer.
 fn taking<const N: usize>(device: &Device, types: [&str; N]) -> Outcome<[Kernel; N]> {
-    let kernel = |(number, name)| {
-        format!("kernel void k{number}({name} given, global uchar *y) {{ *y = *(uchar *)&given; }}")
+    let kernel = |(number, &name)| {
+        // rusticl 22.3's compiler crashes on a pointer into a vector of three.
+        let byte = if name == "float3" { "as_uint(given.x)" } else { "*(uchar *)&given" };
+        format!("kernel void k{number}({name} given, global uchar *y) {{ *y = {byte}; }}")
     };
     // The text ends in a comment, with no line's end.
     let text = format!("{TYPES}{} //", String::from_iter(types.iter().enumerate().map(kernel)));
