@@ -60,21 +60,30 @@ fn a_cancel_skips_all_but_what_the_driver_has(cx: &Context) -> Outcome {
 
 fn a_replay_is_one_operation_of_the_run_ahead(cx: &Context) -> Outcome {
     in_each_form(cx, |bench @ Bench { device, stream: reader, .. }| {
-        let (graph, stream) = (bench.twice_plus_one(1)?, device.stream()?);
-        let x = stream.upload(&[1u32])?;
-        let mut ys = (0..6).map(|_| stream.zeros::<u32>(1)).collect::<Result<Vec<_>, _>>()?;
-        replay(&stream, &graph, (0u32, &x, &mut ys[0]))?;
-        stream.record().wait()?;
-        stream.run_ahead(4);
-        let latch = Latch::hold(&stream)?;
-        let queued = ys.iter_mut().try_for_each(|y| replay(&stream, &graph, (2u32, &x, y)));
-        block_on(device.run(|| ()))?;
-        stream.cancel();
-        latch.open();
-        queued?;
-        let results = Vec::from_iter(ys.iter().map(|y| read(reader, y).ok()));
-        assert_eq!(results, [vec![Some(vec![6]); 3], vec![None; 3]].concat());
-        Ok(())
+        let graph = bench.twice_plus_one(1)?;
+        // The feeder may still be busy with the first replay, and then the cancel comes before it has
+        // handed over all that it may.
+        for _ in 0..50 {
+            let stream = device.stream()?;
+            let x = stream.upload(&[1u32])?;
+            let mut ys = (0..6).map(|_| stream.zeros::<u32>(1)).collect::<Result<Vec<_>, _>>()?;
+            replay(&stream, &graph, (0u32, &x, &mut ys[0]))?;
+            stream.record().wait()?;
+            stream.run_ahead(4);
+            let latch = Latch::hold(&stream)?;
+            let queued = ys.iter_mut().try_for_each(|y| replay(&stream, &graph, (2u32, &x, y)));
+            block_on(device.run(|| ()))?;
+            stream.cancel();
+            latch.open();
+            queued?;
+            let results = Vec::from_iter(ys.iter().map(|y| read(reader, y).ok()));
+            let ran = results.iter().flatten().count().min(3);
+            assert_eq!(results, [vec![Some(vec![6]); ran], vec![None; 6 - ran]].concat());
+            if ran == 3 {
+                return Ok(());
+            }
+        }
+        panic!("the driver never had three replays")
     })
 }
 

@@ -24,7 +24,8 @@ const TYPES: &str = "
     typedef uchar4 colour;
     enum mode { SLOW, FAST };
     typedef enum { LOW, HIGH } level;
-    typedef struct { float x; char tag; } Padded;
+    typedef struct { char tag; float x; } Padded;
+    typedef struct { float x; char tag; } Tailed;
     struct Long { uint words[150]; };
     typedef union { int whole; short halves[6]; } Either;";
 
@@ -81,14 +82,17 @@ fn a_number_of_the_wrong_kind_is_refused(cx: &Context) -> Outcome {
 }
 
 fn a_struct_of_the_wrong_size_is_refused(cx: &Context) -> Outcome {
-    let [padded, long, either, float3] =
-        taking(&cx.open()?.0, ["Padded", "struct Long", "Either", "float3"])?;
+    let [padded, tailed, long, either, float3] =
+        taking(&cx.open()?.0, ["Padded", "Tailed", "struct Long", "Either", "float3"])?;
     is_refused(&padded, Value([7u8; 5]), "Padded", "8 bytes, but [u8; 5] has 5");
     is_refused(&padded, Value([7u8; 9]), "Padded", "8 bytes, but [u8; 9] has 9");
     is_refused(&long, Value([7u32; 149]), "struct Long", "600 bytes, but [u32; 149] has 596");
     is_refused(&either, 7, "Either", "12 bytes, but i32 has 4");
     is_refused(&float3, Value([7u32; 3]), "float3", "16 bytes");
     assert_eq!(pass(&padded, Value([7u8; 8]))?, 7);
+    // Drivers disagree on whether the padding at the end counts.
+    let sizes = [pass(&tailed, Value([7u8; 5])), pass(&tailed, Value([7u8; 8]))];
+    assert_eq!(Vec::from_iter(sizes.into_iter().flatten()), [7]);
     assert_eq!(pass(&long, Value([7u32; 150]))?, 7);
     assert_eq!(pass(&either, Value([7u32; 3]))?, 7);
     assert_eq!(pass(&float3, Value([7u32; 4]))?, 7);

@@ -41,7 +41,12 @@ pub(super) fn complete(
     let probed = compile(&suffix(by_type.keys().copied())).and_then(|program| {
         by_type.into_values().enumerate().try_for_each(|(number, roles)| {
             let (size, kind) = answer(context, &program, number)?;
-            roles.into_iter().for_each(|role| *role = role_of(size, kind));
+            for role in roles {
+                // A driver that takes only one size has the last word: rusticl leaves out a struct's tail padding.
+                let taken =
+                    if let Role::Argument(Parameter::Scalar(it, _)) = role { *it } else { None };
+                *role = role_of(taken.unwrap_or(size), kind);
+            }
             Ok(())
         })
     });
