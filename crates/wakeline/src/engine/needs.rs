@@ -176,7 +176,11 @@ impl StreamState {
         });
         let theirs = sibling.as_ref().and_then(|sibling| sibling.queue.get());
         let (Some(theirs), Some(ours)) = (theirs, self.queue_for(value)) else { return false };
-        if ours.is_full() {
+        // A cancel may have come since the caller looked. The record is then past work that was skipped, and
+        // the driver would run ours on what that never wrote.
+        let is_skipped =
+            !matches!(need, Need::Order(_)) && point.outcome(Until::Resolved) == Some(false);
+        if is_skipped || ours.is_full() {
             return false;
         }
         if let Err(error) = theirs.fence(point.value).and_then(|fence| ours.wait(fence)) {
