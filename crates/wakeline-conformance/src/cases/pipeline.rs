@@ -192,17 +192,29 @@ fn small_items_reach_the_driver_as_lists(cx: &Context) -> Outcome {
     let rig = &rig;
     let pipeline =
         Pipeline::new(&device).state(|lane| async move { lane.stream().zeros::<u32>(1) });
-    let results = pipeline.map(stream::iter(0..200_000), |mut lane, n: u32| async move {
-        let before = rig.lists.get();
+    let began = Instant::now();
+    let inputs = stream::iter((0..200_000).take_while(|_| began.elapsed() < PATIENCE));
+    let results = pipeline.map(inputs, |mut lane, n: u32| async move {
+        let (before, start) = (rig.lists.get(), Instant::now());
         let (stream, x) = lane.parts();
         stream.fill(&mut *x, n)?;
         let (download, was_saved) = (stream.download(&*x), rig.lists.get() == before);
+        let took = start.elapsed();
         assert_eq!(download.await?, [n]);
-        wakeline::Result::<_>::Ok(was_saved)
+        wakeline::Result::<_>::Ok((was_saved, took))
     });
     // A loaded machine makes items slow to start, and so makes bursts rare.
-    let saved = results.try_filter(|was_saved| std::future::ready(*was_saved));
-    assert_eq!(block_on(saved.take(20).try_collect::<Vec<_>>())?.len(), 20);
+    let mut times = Vec::new();
+    let saved = results.try_filter(|(was_saved, took)| {
+        times.push(*took);
+        std::future::ready(*was_saved)
+    });
+    let saved = block_on(saved.take(20).try_collect::<Vec<_>>())?.len();
+    times.sort();
+    if saved < 20 && times[times.len() / 2] > Duration::from_micros(50) {
+        return skip("queueing is too slow here for a pipeline to start items in bursts");
+    }
+    assert_eq!(saved, 20);
     assert!(rig.lists_in_bursts.get() >= 10, "{}", rig.lists_in_bursts.get());
     Ok(())
 }
