@@ -106,7 +106,8 @@ impl DeviceBuilder {
     }
 
     /// The most operations and bytes of staged data in each stream's backlog: by default 65,536
-    /// and 1 GiB. Records are exempt, and an empty backlog admits any one call.
+    /// and 1 GiB. Records are exempt, and an empty backlog admits any one call. Work that has
+    /// finished takes no room.
     pub fn backlog_limits(mut self, ops: usize, bytes: usize) -> Self {
         self.settings.limits = Limits { ops, bytes };
         self

@@ -126,11 +126,6 @@ impl<T> State<T> {
                 && (more.bytes == 0 || self.load.bytes.saturating_add(more.bytes) <= limits.bytes))
     }
 
-    fn finish(&mut self, done: Limits) {
-        self.load = Limits { ops: self.load.ops - done.ops, bytes: self.load.bytes - done.bytes };
-        self.left += done.ops as u64;
-    }
-
     fn give_up(&mut self, turn: Turn) -> Released {
         self.turn = turn;
         let left = self.room_wanted.map(|_| self.left);
@@ -194,11 +189,9 @@ impl<T> Backlog<T> {
         (last, state.route(Entry::Record, direct))
     }
 
-    /// For the thread with the turn: the next entry. Here and in `release`, `done` is the work
-    /// that it has just finished with.
-    pub fn pop(&self, done: Limits) -> Option<Entry<T>> {
+    /// For the thread with the turn: the next entry.
+    pub fn pop(&self) -> Option<Entry<T>> {
         let mut state = self.state.lock();
-        state.finish(done);
         state.turn = Turn::Taken { woken: false };
         state.entries.pop_front()
     }
@@ -220,9 +213,13 @@ impl<T> Backlog<T> {
         self.state.lock().entries.iter_mut().for_each(visit);
     }
 
-    /// For the thread with the turn: notes work that it has finished with.
+    /// For the thread with the turn: notes work that it has finished with, which then takes no room.
+    #[inline]
     pub fn finish(&self, done: Limits) {
-        self.state.lock().finish(done);
+        let mut state = self.state.lock();
+        state.load =
+            Limits { ops: state.load.ops - done.ops, bytes: state.load.bytes - done.bytes };
+        state.left += done.ops as u64;
     }
 
     /// For the thread with the turn: undoes the popping of `entries`.
@@ -233,9 +230,8 @@ impl<T> Backlog<T> {
 
     /// Gives up the turn.
     #[inline]
-    pub fn release(&self, done: Limits) -> Released {
+    pub fn release(&self) -> Released {
         let mut state = self.state.lock();
-        state.finish(done);
         if !state.entries.is_empty() {
             return state.give_up(Turn::Taken { woken: false });
         }

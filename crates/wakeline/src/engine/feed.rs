@@ -21,8 +21,7 @@ const BATCH: usize = 256;
 const RECORD_EVERY: (u64, usize) = (256, 16 << 20);
 
 enum Fed {
-    /// The entry has been fed. Holds the amount of work that has left the backlog.
-    Done(Limits),
+    Done,
     Blocked(Entry<Op>),
     /// A replay could go on, but has had its share of the feeder.
     Paused(Entry<Op>),
@@ -76,8 +75,7 @@ impl StreamState {
 
     /// Feeds what is ready as one list of a burst. The caller keeps the turn, and then feeds a batch.
     pub(super) fn feed_in_burst(self: &Arc<Self>) {
-        let done = self.feed_ready(BATCH, true);
-        self.backlog.finish(done);
+        self.feed_ready(BATCH, true);
     }
 
     /// Feeds until the backlog is empty or held, or another stream should have the feeder. Then flushes,
@@ -88,26 +86,25 @@ impl StreamState {
             self.trace_hold(None);
         }
         drop(hold);
-        let (mut done, start) = (Limits::default(), self.flight.lock().submitted);
+        let start = self.flight.lock().submitted;
         // Records take no value, so the rounds are bounded too.
         for _ in 0..BATCH {
             let fed = (self.flight.lock().submitted - start) as usize;
             let Some(share) = BATCH.checked_sub(fed).filter(|share| *share > 0) else { break };
-            let ready = self.feed_ready(share, false);
-            done = Limits { ops: done.ops + ready.ops, bytes: done.bytes + ready.bytes };
-            let Some(entry) = self.backlog.pop(std::mem::take(&mut done)) else { break };
-            done = match self.feed(entry, share) {
-                Fed::Done(done) => done,
+            self.feed_ready(share, false);
+            let Some(entry) = self.backlog.pop() else { break };
+            match self.feed(entry, share) {
+                Fed::Done => {}
                 Fed::Blocked(entry) => return self.hold(entry),
                 Fed::Paused(entry) => {
                     self.backlog.put_back([entry].into_iter());
                     break;
                 }
                 Fed::Refused(value, bytes, error) => self.fail_refused(value, bytes, &error),
-            };
+            }
         }
         self.flush();
-        self.released(self.backlog.release(done));
+        self.released(self.backlog.release());
     }
 
     /// Feeds the caller's own entry. If nothing can depend on it yet, it is `retractable`: a refusal by the
@@ -117,8 +114,8 @@ impl StreamState {
         entry: Entry<Op>,
         retractable: bool,
     ) -> Result<()> {
-        let (done, result) = match self.feed(entry, usize::MAX) {
-            Fed::Done(done) => (done, Ok(())),
+        let result = match self.feed(entry, usize::MAX) {
+            Fed::Done => Ok(()),
             Fed::Paused(_) => unreachable!("a caller's share has no end"),
             Fed::Blocked(entry) => {
                 self.hold(entry);
@@ -126,23 +123,35 @@ impl StreamState {
             }
             Fed::Refused(value, bytes, error) if retractable => {
                 self.flight.lock().native_waits.retain(|(by, _)| *by != value);
-                if !self.backlog.retract() {
-                    self.flight.lock().submitted = value;
+                let is_taken_back = self.backlog.retract();
+                let mut flight = self.take_off(one(bytes));
+                if !is_taken_back {
+                    flight.submitted = value;
                 }
-                (one(bytes), Err(error))
+                Err(error)
             }
-            Fed::Refused(value, bytes, error) => (self.fail_refused(value, bytes, &error), Ok(())),
+            Fed::Refused(value, bytes, error) => {
+                self.fail_refused(value, bytes, &error);
+                Ok(())
+            }
         };
         self.flush();
-        self.released(self.backlog.release(done));
+        self.released(self.backlog.release());
         result
     }
 
     /// Fails the stream from a refused operation on, which then only keeps its place.
-    fn fail_refused(&self, value: u64, bytes: usize, error: &Error) -> Limits {
+    fn fail_refused(&self, value: u64, bytes: usize, error: &Error) {
         self.fail(value, error);
-        self.flight.lock().submitted = value;
-        one(bytes)
+        self.take_off(one(bytes)).submitted = value;
+    }
+
+    /// Takes `work` out of the backlog's load, and gives the flight in which to list it. A wait for the
+    /// work can end once it is listed, and the waiter's next call must find its room free.
+    #[inline]
+    fn take_off(&self, work: Limits) -> MutexGuard<'_, Flight> {
+        self.backlog.finish(work);
+        self.flight.lock()
     }
 
     fn hold(self: &Arc<Self>, entry: Entry<Op>) {
@@ -229,7 +238,7 @@ impl StreamState {
     fn feed(self: &Arc<Self>, entry: Entry<Op>, share: usize) -> Fed {
         let Entry::Op { value, bytes, mut op } = entry else {
             self.record_submitted();
-            return Fed::Done(Limits::default());
+            return Fed::Done;
         };
         if let Action::Replay(_) = op.action {
             return self.feed_replay(value, op, share);
@@ -263,7 +272,7 @@ impl StreamState {
             }
         };
         tracing::trace!(stream = self.id, value, "submit");
-        let mut flight = self.flight.lock();
+        let mut flight = self.take_off(one(bytes));
         match held {
             Some(held) => {
                 flight.add(InFlight { value, weight: 1, staged: bytes, held });
@@ -272,16 +281,14 @@ impl StreamState {
             None => flight.submitted = value,
         }
         self.record_if_due(flight);
-        Fed::Done(one(bytes))
+        Fed::Done
     }
 
     /// Feeds the entries at the front that wait for nothing as one list, with up to `most` operations.
-    /// Returns the work that has left the backlog.
-    fn feed_ready(self: &Arc<Self>, most: usize, in_burst: bool) -> Limits {
-        let mut done = Limits::default();
+    fn feed_ready(self: &Arc<Self>, most: usize, in_burst: bool) {
         let Flight { submitted, recorded, .. } = *self.flight.lock();
-        let (Some(queue), None) = (self.queue.get(), self.counter.failure()) else { return done };
-        let Ok(mut room) = self.room_in_driver() else { return done };
+        let (Some(queue), None) = (self.queue.get(), self.counter.failure()) else { return };
+        let Ok(mut room) = self.room_in_driver() else { return };
         room.ops =
             room.ops.min(most).min((recorded + RECORD_EVERY.0).saturating_sub(submitted) as usize);
         room.bytes = room.bytes.min(RECORD_EVERY.1);
@@ -317,14 +324,18 @@ impl StreamState {
             notes.push(note);
         });
         if commands.is_empty() {
-            return done;
+            return;
         }
         let list = List { in_burst, ..List::new(submitted + 1, &mut commands) };
         // SAFETY: as for a single command in `feed`. These have no needs.
         let Taken { count, refusal } = unsafe { self.offer(&**queue, list, false) };
 
+        let done = Limits {
+            ops: commands[..count].iter().filter(|it| !matches!(it, Command::Record)).count(),
+            bytes: notes[..count].iter().map(|(_, staged)| staged).sum(),
+        };
         let mut commands = commands.into_iter().zip(notes);
-        let mut flight = self.flight.lock();
+        let mut flight = self.take_off(done);
         for (command, (value, staged)) in commands.by_ref().take(count) {
             if let Command::Record = command {
                 flight.note_record();
@@ -332,7 +343,6 @@ impl StreamState {
             }
             flight.add(InFlight { value, weight: 1, staged, held: Held::of(command) });
             flight.end_op();
-            done = Limits { ops: done.ops + 1, bytes: done.bytes + staged };
         }
         self.record_if_due(self.arm_notifications(queue.as_ref(), flight));
         for value in submitted + 1..=submitted + done.ops as u64 {
@@ -343,7 +353,6 @@ impl StreamState {
             Some(((_, (value, bytes)), error)) => {
                 self.device.note(&error);
                 self.fail_refused(value, bytes, &error);
-                done = Limits { ops: done.ops + 1, bytes: done.bytes + bytes };
             }
             None => {}
         }
@@ -351,7 +360,6 @@ impl StreamState {
             Command::Record => Entry::Record,
             command => Entry::Op { value, bytes, op: Op::new(Action::Driver(command)) },
         }));
-        done
     }
 
     /// Feeds a replay from the command that has the value `first`, in as many lists as it takes. A refusal
@@ -368,8 +376,8 @@ impl StreamState {
             let Action::Replay(replay) = &mut op.action else { unreachable!("it stays a replay") };
             let last = value + replay.left() as u64 - 1;
             let Some(queue) = self.queue_to_run(value) else {
-                self.flight.lock().submitted = last;
-                return Fed::Done(one(0));
+                self.take_off(one(0)).submitted = last;
+                return Fed::Done;
             };
             // A full driver gets room as its oldest list finishes. With at least four in it, the device
             // still has work while the feeder wakes.
@@ -379,7 +387,7 @@ impl StreamState {
             // SAFETY: as for a single command in `feed`, with the needs of all the graph's buffers.
             let (work, refusal) = unsafe { replay.submit_part(self, queue, value, most) };
             value = last + 1 - replay.left() as u64;
-            let mut flight = self.flight.lock();
+            let mut flight = if value > last { self.take_off(one(0)) } else { self.flight.lock() };
             flight.submitted = value - 1;
             work.into_iter().for_each(|work| flight.add(work));
             if value > last {
@@ -394,7 +402,7 @@ impl StreamState {
             }
             if value > last {
                 tracing::trace!(stream = self.id, value = last, "submit");
-                return Fed::Done(one(0));
+                return Fed::Done;
             }
         }
     }

@@ -62,16 +62,15 @@ impl Stream {
     /// One turn of one entry. The feeder's turns run on the thread that schedules them.
     fn feed(self: &Arc<Self>, entry: Option<Entry<bool>>) {
         let held = || self.gate.enter(1, Resolved, Arc::new(Resume(self.clone())).into()).is_some();
-        let Released { schedule, left } =
-            match entry.or_else(|| self.backlog.pop(Limits::default())).unwrap() {
-                entry @ Entry::Op { op: true, .. } if held() => self.backlog.hold(entry),
-                entry => {
-                    let value =
-                        if let Entry::Op { value, .. } = entry { Some(value) } else { None };
-                    self.driver.change(|log| log.push(value));
-                    self.backlog.release(value.map_or(Limits::default(), |_| ONE))
-                }
-            };
+        let Released { schedule, left } = match entry.or_else(|| self.backlog.pop()).unwrap() {
+            entry @ Entry::Op { op: true, .. } if held() => self.backlog.hold(entry),
+            entry => {
+                let value = if let Entry::Op { value, .. } = entry { Some(value) } else { None };
+                self.driver.change(|log| log.push(value));
+                value.inspect(|_| self.backlog.finish(ONE));
+                self.backlog.release()
+            }
+        };
         left.inspect(|left| self.room.advance(*left));
         if schedule {
             self.feed(None);
@@ -146,7 +145,8 @@ fn a_later_wish_for_room_does_not_hide_an_earlier_one() {
         let backlog = Backlog::new(Limits { ops: 2, bytes: 0 });
         (0..2).for_each(|_| assert!(push(&backlog, (), false).is_some()));
         assert!(backlog.room(ONE).is_err());
-        let second = backlog.pop(Limits::default()).and_then(|_| backlog.pop(ONE)).unwrap();
+        backlog.pop().inspect(|_| backlog.finish(ONE));
+        let second = backlog.pop().unwrap();
         assert!(backlog.room(Limits { ops: 2, bytes: 0 }).is_err());
         assert_eq!(backlog.hold(second).left, Some(1));
     });
@@ -158,7 +158,8 @@ fn a_refused_call_never_shares_its_value() {
         let stream = Stream::new(9);
         let refuse = |s: &Arc<Stream>| {
             let taken_back = s.backlog.retract();
-            if s.backlog.release(ONE).schedule {
+            s.backlog.finish(ONE);
+            if s.backlog.release().schedule {
                 s.feed(None);
             }
             taken_back

@@ -5,7 +5,7 @@ use wakeline_core::loom::kit::*;
 
 use super::driver::{Block, FAULTS, IS_REFUSED, RUNS};
 use super::rig::{Setup, WORKER, on_device, queue, queue_on, retire};
-use crate::engine::{Burst, StreamState};
+use crate::engine::{Burst, Limits, StreamState};
 use crate::{Error, ErrorKind, Event, GraphForm, RawStream, Timeline, block_on};
 
 #[test]
@@ -322,5 +322,18 @@ fn work_that_needs_what_a_racing_cancel_skips_never_runs() {
         queued.and_then(|()| second.record().wait()).unwrap_err();
         retire(second.state().end_of_work(Signature::of(&[0])));
         assert_eq!(rig.driver.tags(), []);
+    });
+}
+
+#[test]
+fn work_that_has_been_waited_for_takes_no_room_in_the_backlog() {
+    on_device(1, |rig| {
+        let (stream, gate) = (rig.stream(), Timeline::new());
+        stream.wait_for(&gate.at(1)).unwrap();
+        queue(stream.state(), RUNS).unwrap();
+        let done = stream.record();
+        gate.signal(1);
+        done.wait().unwrap();
+        assert_eq!(stream.state().room_for(Limits { ops: 2, bytes: 0 }), Ok(()));
     });
 }
