@@ -10,7 +10,7 @@ use cl3::error_codes::{CL_DEVICE_NOT_FOUND, CL_PLATFORM_NOT_FOUND_KHR};
 use cl3::info_type::InfoType;
 use cl3::types::cl_device_id;
 
-use super::handle::{Call, Owned};
+use super::handle::{Call, Owned, up_to_nul};
 use super::open;
 use crate::common::exit::Busy;
 use crate::support::fork::Process;
@@ -18,6 +18,10 @@ use crate::{DeviceInfo, DeviceKind, Error, ErrorKind, Found, Keep, Language, Raw
 
 pub(super) fn property<T: From<InfoType>>(device: cl_device_id, name: u32) -> Result<T> {
     get_device_info(device, name).call("clGetDeviceInfo").map(T::from)
+}
+
+pub(super) fn string(device: cl_device_id, name: u32) -> Result<String> {
+    property(device, name).map(up_to_nul)
 }
 
 pub(super) fn size(device: cl_device_id, name: u32) -> Result<usize> {
@@ -105,8 +109,8 @@ fn list() -> Result<Vec<(cl_device_id, DeviceInfo)>> {
 }
 
 fn describe(device: cl_device_id, index: usize) -> Result<DeviceInfo> {
-    let name = property::<String>(device, CL_DEVICE_NAME)?.trim().to_owned();
-    let version = property::<String>(device, CL_DEVICE_VERSION)?;
+    let name = string(device, CL_DEVICE_NAME)?.trim().to_owned();
+    let version = string(device, CL_DEVICE_VERSION)?;
     if version.starts_with("OpenCL 1.0") || version.starts_with("OpenCL 1.1") {
         let message = format_args!("{name} has {version}, and 1.2 or later is needed");
         return Err(Error::new(ErrorKind::NoDevice, message));
@@ -119,18 +123,14 @@ fn describe(device: cl_device_id, index: usize) -> Result<DeviceInfo> {
     };
     let version: Vec<_> =
         version.split([' ', '(']).filter(|word| !word.is_empty()).take(3).collect();
-    let extensions = property::<String>(device, CL_DEVICE_EXTENSIONS)?;
+    let extensions = string(device, CL_DEVICE_EXTENSIONS)?;
     let has = |wanted| extensions.split_whitespace().any(|extension| extension == wanted);
     let max_buffer = size(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE)?;
     Ok(DeviceInfo {
         backend: "opencl",
         index,
         name,
-        driver: format!(
-            "{} {}",
-            version.join(" ").trim(),
-            property::<String>(device, CL_DRIVER_VERSION)?
-        ),
+        driver: format!("{} {}", version.join(" ").trim(), string(device, CL_DRIVER_VERSION)?),
         architecture: None,
         kind,
         integrated: property::<u32>(device, CL_DEVICE_HOST_UNIFIED_MEMORY)

@@ -1,9 +1,10 @@
-//! Owned OpenCL objects, and the driver's codes as errors.
+//! Owned OpenCL objects, the driver's codes as errors, and its strings as text.
 
 use std::ffi::c_void;
 
 use cl3::error_codes::*;
 use cl3::event::{CL_EVENT_COMMAND_EXECUTION_STATUS, CL_QUEUED, CL_SUBMITTED, get_event_info};
+use cl3::info_type::InfoType;
 
 use crate::common::exit::{Busy, FirstLaunch, LaunchStage};
 use crate::{Error, ErrorKind, Result};
@@ -30,6 +31,12 @@ impl<T> Call<T> for Result<T, i32> {
             Error::vendor(kind, name, code.into(), text)
         })
     }
+}
+
+/// A string that the driver gave, up to its NUL. Wine asks for a longer buffer than it fills, and `cl3`
+/// keeps the rest, which would spoil the last word.
+pub(super) fn up_to_nul(answer: InfoType) -> String {
+    String::from(answer).split('\0').take(1).collect()
 }
 
 /// One reference to an OpenCL object, released on drop.
@@ -91,5 +98,16 @@ impl Drop for Owned {
         let Some(_busy) = Busy::try_enter() else { return };
         // SAFETY: the reference is ours, and not used again. A release that fails only leaks.
         _ = unsafe { (self.release)(self.raw) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_drivers_string_ends_at_its_first_nul() {
+        let answer = InfoType::VecUchar(b"cl_khr_fp16 cl_khr_fp64\0\xff left over\0".to_vec());
+        assert_eq!(up_to_nul(answer), "cl_khr_fp16 cl_khr_fp64");
     }
 }

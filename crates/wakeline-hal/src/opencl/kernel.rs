@@ -11,7 +11,7 @@ use cl3::program::{
 };
 use smallvec::SmallVec;
 
-use super::handle::{Call, Owned};
+use super::handle::{Call, Owned, up_to_nul};
 use super::params::{self, Declared, Role};
 use super::{Context, probe};
 use crate::support::sync::Mutex;
@@ -70,7 +70,7 @@ pub(super) fn build(context: &Arc<Context>, source: &Code) -> Result<Built> {
     for (kernel, declared) in kernels.into_iter().zip(declared) {
         let name =
             get_kernel_info(kernel.raw(), CL_KERNEL_FUNCTION_NAME).call("clGetKernelInfo")?;
-        let name = String::from(name);
+        let name = up_to_nul(name);
         built.add(&name, describe(context, kernel, &name, declared))?;
     }
     Ok(built)
@@ -110,7 +110,7 @@ fn compile_as(context: &Context, text: &str, flags: &str) -> Result<Owned> {
     let built = build_program(program.raw(), &[context.device], &options, None, ptr::null_mut());
     built.call("clBuildProgram").map_err(|error| {
         let log = get_program_build_info(program.raw(), context.device, CL_PROGRAM_BUILD_LOG);
-        let log = log.map(String::from).unwrap_or_default();
+        let log = log.map(up_to_nul).unwrap_or_default();
         error.then_as(
             ErrorKind::Build,
             format_args!("the OpenCL source did not compile:\n{}\ncause", log.trim()),

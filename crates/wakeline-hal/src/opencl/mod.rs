@@ -24,7 +24,7 @@ use std::sync::{Arc, Weak};
 use cl3::device::*;
 use cl3::types::cl_device_id;
 pub(super) use device::{adopt, device_of, find};
-use device::{property, size};
+use device::{property, size, string};
 use gate::Gate;
 use handle::{Call, Owned};
 
@@ -95,8 +95,8 @@ fn open(
     let context = context.map_or_else(|| create_context(device), Ok)?;
     exit::watch();
     let sides = property::<Vec<usize>>(device, CL_DEVICE_MAX_WORK_ITEM_SIZES)?;
-    let version = property::<String>(device, CL_DEVICE_VERSION)?;
-    let pocl = view::pocl_version(&version, &property::<String>(device, CL_DRIVER_VERSION)?);
+    let version = string(device, CL_DEVICE_VERSION)?;
+    let pocl = view::pocl_version(&version, &string(device, CL_DRIVER_VERSION)?);
     Ok(Arc::new(OpenCl(Arc::new(Context {
         mapper: Mutex::new(queue::create(&context, device)?),
         context,

@@ -2,7 +2,7 @@
 
 use cl3::kernel::*;
 
-use super::handle::{Call, Owned};
+use super::handle::{Call, Owned, up_to_nul};
 use crate::common::c_types::builtin;
 use crate::{Parameter, Result};
 
@@ -35,7 +35,7 @@ pub(super) fn declared(kernel: &Owned) -> Result<Vec<Declared>> {
 
 fn one(kernel: &Owned, index: u32) -> Declared {
     let detail = |name| get_kernel_arg_info(kernel.raw(), index, name).ok();
-    let text = |name| detail(name).map(String::from).unwrap_or_default();
+    let text = |name| detail(name).map(up_to_nul).unwrap_or_default();
     let (type_name, name) = (text(CL_KERNEL_ARG_TYPE_NAME), text(CL_KERNEL_ARG_NAME));
     let qualifiers = detail(CL_KERNEL_ARG_TYPE_QUALIFIER).map_or(0, u64::from);
     let is = |qualifier: u32| qualifiers & u64::from(qualifier) != 0;

@@ -148,7 +148,8 @@ impl DeviceRef {
             return Ok(());
         }
         let (ours, theirs) = (&self.info, &owner.info);
-        let again = if ours == theirs { "another device, opened separately as " } else { "" };
+        let is_same = (ours.backend, ours.index) == (theirs.backend, theirs.index);
+        let again = if is_same { "another device, opened separately as " } else { "" };
         Err(Error::invalid(format_args!("{what} of {theirs}, but the {user} is on {again}{ours}")))
     }
 }
