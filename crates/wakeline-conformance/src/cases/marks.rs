@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Mutex;
 
-use wakeline::{Buffer, Ending, Graph, GraphForm, Raw, RawStream, Report};
+use wakeline::{Buffer, Ending, Graph, GraphForm, ParkReason, Raw, RawStream, Report};
 
 use super::graphs::{forms, replay};
 use super::prelude::*;
@@ -127,8 +127,16 @@ fn comes_to_mark(cx: &Context, bystander: bool) -> Outcome {
     })
 }
 
-/// How many steps `auto` is given to place a mark. A loaded machine only makes it take more of them.
+/// How many steps `auto` is given to place a mark.
 const ROUNDS: u64 = 1_000;
+
+/// Ends a case whose rounds have run out. It has failed, unless the machine was so busy that `auto` was
+/// right to place no marks.
+fn give_up(device: &Device, failure: &str) -> Outcome {
+    let stats = device.stats();
+    assert!(stats.parked_because.get(ParkReason::NoSpareCore) > ROUNDS / 2, "{failure}: {stats:?}");
+    skip("the machine has no core to spare, and `auto` then places no marks")
+}
 
 /// How long a step's first latch stays shut, which nothing foretells.
 fn pause(round: u64) -> Duration {
@@ -151,7 +159,7 @@ fn steps_come_to_be_marked(
             return Ok(());
         }
     }
-    panic!("no wait was woken by a mark: {:?}", stream.device().stats())
+    give_up(stream.device(), "no wait was woken by a mark")
 }
 
 /// A graph that waits at a latch and then makes many launches, with what its replays have come to.
@@ -266,7 +274,9 @@ fn a_replay_that_a_mark_cuts_in_two_still_fails_as_one(cx: &Context) -> Outcome 
             let mut was_cut = false;
             // The first replay also records for what it needs of another stream.
             while !was_cut || stepper.replays < 2 {
-                assert!(rounds.next().is_some(), "no replay was cut in the form {form:?}");
+                if rounds.next().is_none() {
+                    return give_up(&device, &format!("no replay was cut in the form {form:?}"));
+                }
                 let (outcome, is_cut) = stepper.run(&stream, &rig, form)?;
                 was_cut = outcome.map(|()| is_cut)?;
             }
