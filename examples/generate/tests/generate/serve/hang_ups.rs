@@ -78,7 +78,12 @@ fn in_a_storm_of_hang_ups_the_other_answers_are_right_and_memory_stays_flat() {
         let (warm, after) = (storm(20), storm(60));
         eprintln!("pooled and resident bytes went from {warm:?} to {after:?}");
         assert!(after.0 < warm.0 + (1 << 20) && after.1 < warm.1 + (8 << 20));
-        assert!(server.stat("ops_skipped") > 0 && server.stat("most_ops_left") <= 2);
+        // A device that keeps up with the server has nothing to skip, so this may take more hang-ups.
+        let has_skipped = |_| server.stat("ops_skipped") > 0;
+        let mut storms = std::iter::once(after).chain((0..10).map(|_| storm(20)));
+        assert!(storms.any(has_skipped), "no work was skipped");
+        let left = server.stat("most_ops_left");
+        assert!(left <= 2, "a hang-up left {left} operations to run");
     });
 }
 
