@@ -12,6 +12,7 @@ cases! {
     ],
     Once => [
         every_command_keeps_to_its_part,
+        a_rectangle_is_copied_between_parts_that_touch,
         a_slot_takes_one_part_after_another,
         the_memory_goes_back_with_the_last_part,
         a_refused_split_or_cast_hands_the_buffer_back,
@@ -95,6 +96,26 @@ fn every_command_keeps_to_its_part(cx: &Context) -> Outcome {
 
     let got: Result<Vec<_>> = pages.iter().map(|page| read(&stream, page)).collect();
     assert_eq!(got?.concat(), want);
+    Ok(())
+}
+
+/// The pitches do not divide a page, so seen from the start of the allocation, some rows cross a pitch's end.
+fn a_rectangle_is_copied_between_parts_that_touch(cx: &Context) -> Outcome {
+    let (_, stream) = cx.open()?;
+    for (width, pitch) in [(2, 3), (3, 3), (4, 5), (5, 6), (6, 7), (9, 11)] {
+        for (from, to) in [(0, 1), (1, 0), (1, 2), (2, 1)] {
+            let mut pages = counting(&stream, 3 * PAGE)?.into_chunks(PAGE)?;
+            let [source, target] = pages.get_disjoint_mut([from, to]).expect("they differ");
+            let (before, mut expected) = (read(&stream, &*source)?, read(&stream, &*target)?);
+            let rows = (PAGE - width) / pitch + 1;
+            let rect = Rect::new(width, rows).source(0, 0, pitch).target(0, 0, pitch);
+            stream.copy_2d(&*source, &mut *target, rect)?;
+            for at in (0..rows).map(|row| row * pitch) {
+                expected[at..][..width].copy_from_slice(&before[at..][..width]);
+            }
+            assert_eq!(read(&stream, &*target)?, expected, "{rect:?}, from page {from} to {to}");
+        }
+    }
     Ok(())
 }
 

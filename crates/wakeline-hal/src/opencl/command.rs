@@ -176,8 +176,12 @@ impl<'a> Encoder<'a> {
             false => Ok(region.native::<ClMemory>().outermost(region.offset)),
         };
         let (mut read, written) = (find(from.0)?, find(to.0)?);
-        // Within one buffer, OpenCL copies only between rectangles of one pitch.
-        if from.1 != to.1 && from.0.native::<ClMemory>().id == to.0.native::<ClMemory>().id {
+        // Within one buffer, OpenCL copies only between rectangles of one pitch. And if a row crosses
+        // a multiple of the pitch, PoCL may take rectangles that are merely close for overlapping.
+        let crosses = |at: usize| at % from.1 + width > from.1;
+        if from.0.native::<ClMemory>().id == to.0.native::<ClMemory>().id
+            && (from.1 != to.1 || crosses(read.1) || crosses(written.1))
+        {
             read = (self.copy_of(from.0)?, 0);
         }
         let [source, target] =
