@@ -318,3 +318,21 @@ fn a_full_disk_is_one_warning_and_the_work_goes_on() {
     assert_eq!(error.matches("warning: the trace").count(), 1, "{error}");
     assert_eq!(json_summary(&path)["cut_short"], false);
 }
+
+#[test]
+#[cfg(unix)]
+fn a_pipe_that_nobody_reads_does_not_hang_the_exit() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("pipe");
+    assert!(Command::new("mkfifo").arg(&path).status().unwrap().success());
+    // Opened for writing too, so that the open waits for nobody.
+    let _pipe = std::fs::File::options().read(true).write(true).open(&path).unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_wakeline"));
+    command.args(BUSY).arg("1").env("WAKELINE_TRACE", &path).stdout(Stdio::null());
+    let (mut child, began) = (command.spawn().unwrap(), Instant::now());
+    while child.try_wait().unwrap().is_none() && began.elapsed() < Duration::from_secs(120) {
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    child.kill().unwrap();
+    assert!(child.wait().unwrap().success());
+}

@@ -25,6 +25,7 @@ cases! {
         a_barrier_shares_no_flush_with_earlier_work,
         a_flush_that_fails_once_loses_no_closure,
         a_device_without_a_timer_gives_no_time,
+        the_exit_asks_about_a_first_launch_from_a_live_thread,
         random_programs_hold_on_the_shim,
     ],
 }
@@ -313,6 +314,22 @@ fn a_device_without_a_timer_gives_no_time(cx: &Context) -> Outcome {
     end.wait()?;
     assert!(end.elapsed_since(&start).is_err_and(|error| error.to_string().contains("no time")));
     fails(end.finished_at(), Unsupported, &[]);
+    Ok(())
+}
+
+/// The exit destroys its own thread's thread-locals first, the driver's among them.
+fn the_exit_asks_about_a_first_launch_from_a_live_thread(cx: &Context) -> Outcome {
+    shim::open(cx)?;
+    // Only a driver on the CPU compiles for a first launch.
+    shim::ON_CPU.store(true, SeqCst);
+    let (device, stream) = cx.open()?;
+    let (kernels, mut x) = (Kernels::build(&device)?, stream.zeros(64)?);
+    stream.record().wait()?;
+    let latch = Latch::hold(&stream)?;
+    kernels.bump(&stream, &mut x)?;
+    // A query, so that this thread has been in the driver.
+    assert!(!stream.is_complete()?);
+    std::mem::forget((latch, x, kernels, stream, device));
     Ok(())
 }
 

@@ -10,6 +10,7 @@
 //! | No command fails because an earlier one has. | Intel's CPU runtime, rusticl |
 //! | It has no timer. | rusticl |
 //! | A barrier holds up the fills before it in the same flush. The shim crashes instead. | rusticl |
+//! | Each call uses a thread-local that has a destructor. The shim crashes if that has run. | Oclgrind |
 //!
 //! The loader calls a driver through a table of functions, and the shim takes some of its entries
 //! for the rest of the case's process.
@@ -48,6 +49,8 @@ pub static REFUSE_NEXT_FLUSH: AtomicBool = AtomicBool::new(false);
 pub static ON_CPU: AtomicBool = AtomicBool::new(false);
 /// How many times the compiler has been called.
 pub static BUILDS: AtomicUsize = AtomicUsize::new(0);
+
+thread_local!(static SCRATCH: Vec<u8> = const { Vec::new() });
 
 /// Objects go by their addresses.
 #[derive(Default)]
@@ -163,6 +166,7 @@ macro_rules! entries {
         }
 
         $(unsafe extern "C" fn $name($($arg: $ty),*) -> $result {
+            SCRATCH.with(|_| ());
             // SAFETY: each keeps to the terms of the function that it stands for, and passes them on.
             unsafe { $body }
         })*

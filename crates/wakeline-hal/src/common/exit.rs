@@ -10,11 +10,15 @@
 //! the driver, no handler is sure to be the newest. With glibc, an exit on the main thread first
 //! destroys that thread's thread-locals, and the last of those does our handler's work. For any
 //! other exit, the handler is registered again after the calls that are known to make statics.
+//!
+//! Either way, the exiting thread has lost its thread-locals by then, and a driver such as Oclgrind
+//! uses its own in every call. So the handler makes its driver calls on a new thread.
 
 #[cfg(all(test, loom))]
 pub(crate) mod models;
 
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
@@ -27,6 +31,8 @@ const COMPILING: Duration = Duration::from_secs(30);
 /// The longest that an exit waits for a call or a first launch that is behind other work, which may never
 /// end.
 const QUEUED: Duration = Duration::from_secs(2);
+/// The longest that an exit waits in all, in case one of the handler's own calls never returns.
+const IN_ALL: Duration = Duration::from_secs(40);
 /// The most times that our handler is registered, as the C library never frees a registration.
 const MOST_HANDLERS: usize = 1024;
 
@@ -127,7 +133,7 @@ pub(crate) fn has_begun() -> bool {
 }
 
 /// Has `hook` called when the process exits, while drivers may still be called. There is one hook, which
-/// may be called more than once, and in a forked child too.
+/// may be called more than once, on any thread, and in a forked child too.
 pub fn before_exit(hook: extern "C" fn()) {
     if LAST_WORDS.set(hook).is_err() {
         return;
@@ -196,6 +202,27 @@ fn register() {
 
 #[cfg_attr(not(unix), expect(dead_code, reason = "it is registered only on Unix"))]
 extern "C" fn on_exit() {
+    // The handler runs in every program that links wakeline, and some have no driver and no hook.
+    let has_work = OWNER.get().map_or(LAST_WORDS.get().is_some(), |owner| owner.is_current());
+    let (ended, end) = mpsc::channel::<()>();
+    let start = || {
+        let thread = std::thread::Builder::new().name("wakeline-exit".into());
+        let work = move || {
+            wind_down();
+            drop(ended);
+        };
+        thread.spawn(work).ok()
+    };
+    let Some(thread) = (has_work && !has_begun()).then(start).flatten() else { return wind_down() };
+    // Joined, so that its own thread-locals are destroyed before the drivers' statics are.
+    if end.recv_timeout(IN_ALL) == Err(RecvTimeoutError::Disconnected) {
+        _ = thread.join();
+    }
+    EXITING.store(true, SeqCst);
+}
+
+/// Calls the hook of [`before_exit`], refuses more driver calls, and waits for those under way.
+fn wind_down() {
     LAST_WORDS.get().inspect(|hook| hook());
     // A forked child has none of the threads that were busy.
     if OWNER.get().is_some_and(|owner| !owner.is_current()) || EXITING.swap(true, SeqCst) {

@@ -2,7 +2,7 @@
 
 use wakeline_core::loom::kit::*;
 
-use super::{AtomicBool, BUSY, Busy, CALLING, EXITING, FirstLaunch, LaunchStage, on_exit};
+use super::{AtomicBool, BUSY, Busy, CALLING, EXITING, FirstLaunch, LaunchStage, wind_down};
 
 /// For models in which the process does not exit. Counting each driver call would multiply the orders.
 pub(crate) fn leave_out() {
@@ -15,7 +15,7 @@ pub(crate) fn leave_out() {
 type Exited = Arc<std::sync::atomic::AtomicBool>;
 
 fn exit(exited: &Exited) {
-    on_exit();
+    wind_down();
     exited.store(true, Relaxed);
 }
 
