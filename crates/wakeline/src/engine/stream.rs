@@ -361,8 +361,10 @@ impl StreamState {
         let last = self.record().0.value;
         self.counter.refresh();
         let last_good = self.counter.failure().map_or(last, |(from, _)| last.min(from - 1));
+        // Locked first, as another thread's replay forgets the voided values that have retired.
+        let replayed = self.graphs.get().map(|it| it.lock());
         let retired = self.counter.retired();
-        let voided = self.graphs.get().map_or(0, |it| it.lock().voided_values(retired, last_good));
+        let voided = replayed.map_or(0, |it| it.voided_values(retired, last_good));
         last_good.saturating_sub(retired) - voided
     }
 
