@@ -2,7 +2,7 @@
 
 mod common;
 
-use common::until_predicted;
+use common::Steady;
 use wakeline::{Device, DeviceBuilder, Host, Report, WaitPlan};
 
 fn builder() -> DeviceBuilder {
@@ -20,20 +20,21 @@ fn assert_predicted(report: Report) {
 // One test, as the process's waits share one right to spin, and its jobs the machine's cores.
 #[test]
 fn auto_sleeps_and_then_spins_everywhere() {
-    let on = |host: Host| until_predicted(move || builder().hosts([host]).open().unwrap());
-    assert_predicted(wakeline::block_on(on(Host::Std)));
-    assert_predicted(futures::executor::block_on(on(Host::Std)));
-    assert_predicted(smol::block_on(smol::spawn(on(Host::Std))));
-    assert_predicted(wakeline::block_on(on(Host::IoUring)));
+    let on = |builder: DeviceBuilder| Steady::new(&builder.open().unwrap()).until_predicted();
+    assert_predicted(wakeline::block_on(on(builder())));
+    assert_predicted(futures::executor::block_on(on(builder())));
+    assert_predicted(smol::block_on(smol::spawn(on(builder()))));
+    assert_predicted(wakeline::block_on(on(builder().hosts([Host::IoUring]))));
     for runtime in [current_thread(), tokio::runtime::Runtime::new().unwrap()] {
+        let _inside = runtime.enter();
         for host in [Host::Std, Host::Tokio] {
-            assert_predicted(runtime.block_on(runtime.spawn(on(host))).unwrap());
+            assert_predicted(runtime.block_on(runtime.spawn(on(builder().hosts([host])))).unwrap());
         }
     }
     // A device that outlives its runtime goes on predicting.
     let orphan =
-        || current_thread().block_on(async { builder().hosts([Host::Tokio]).open().unwrap() });
-    assert_predicted(wakeline::block_on(until_predicted(orphan)));
+        current_thread().block_on(async { builder().hosts([Host::Tokio]).open().unwrap() });
+    assert_predicted(wakeline::block_on(Steady::new(&orphan).until_predicted()));
 }
 
 #[test]
@@ -56,7 +57,7 @@ fn the_tokio_host_needs_io_and_survives_a_runtime_that_is_not_driven() {
     let idle = current_thread();
     let device = idle.block_on(async { open() }).unwrap();
     assert_eq!(device.host(), Host::Tokio);
-    let steady = common::Steady::new(&device);
+    let steady = Steady::new(&device);
     for _ in 0..20 {
         assert!(steady.launch(500).wait_timeout(std::time::Duration::from_secs(60)).unwrap());
     }

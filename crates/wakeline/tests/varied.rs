@@ -5,14 +5,15 @@ mod common;
 
 use std::time::Duration;
 
-use common::{DEVICES, JOBS, Steady, making_way};
+use common::{Steady, making_way};
 use wakeline::{Device, Ending, Grid, block_on};
 
 #[test]
 fn a_grid_that_grows_with_each_step_is_still_predicted() {
-    let predicted = (0..DEVICES).any(|_| {
+    // A loaded machine only makes it take longer.
+    let predicted = (0..50).any(|_| {
         let steady = Steady::new(&Device::open("cpu").unwrap());
-        (1..=JOBS).any(|threads| {
+        (1..=1_000).any(|threads| {
             steady.queue_over(Grid::new(1, threads), 0);
             let report = block_on(making_way(steady.launch(1_000)));
             report.ending == Ending::Spin && report.slept > Duration::ZERO

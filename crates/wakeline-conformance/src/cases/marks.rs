@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Mutex;
 
-use wakeline::{Buffer, Ending, Graph, GraphForm, ParkReason, Raw, RawStream, Report};
+use wakeline::{Buffer, Ending, Graph, GraphForm, Raw, RawStream, Report};
 
 use super::graphs::{forms, replay};
 use super::prelude::*;
@@ -130,14 +130,6 @@ fn comes_to_mark(cx: &Context, bystander: bool) -> Outcome {
 /// How many steps `auto` is given to place a mark.
 const ROUNDS: u64 = 1_000;
 
-/// Ends a case whose rounds have run out. It has failed, unless the machine was so busy that `auto` was
-/// right to place no marks.
-fn give_up(device: &Device, failure: &str) -> Outcome {
-    let stats = device.stats();
-    assert!(stats.parked_because.get(ParkReason::NoSpareCore) > ROUNDS / 2, "{failure}: {stats:?}");
-    skip("the machine has no core to spare, and `auto` then places no marks")
-}
-
 /// How long a step's first latch stays shut, which nothing foretells.
 fn pause(round: u64) -> Duration {
     Duration::from_millis(4 + round * 7 % 23)
@@ -149,6 +141,7 @@ fn steps_come_to_be_marked(
     bystander: bool,
     mut queue: impl FnMut() -> Outcome<[Latch; 2]>,
 ) -> Outcome {
+    stream.device().assume_a_spare_core();
     for round in 0..ROUNDS {
         let latches = queue()?;
         let (event, patience) = (stream.record(), Duration::from_millis(1));
@@ -159,7 +152,7 @@ fn steps_come_to_be_marked(
             return Ok(());
         }
     }
-    give_up(stream.device(), "no wait was woken by a mark")
+    panic!("no wait was woken by a mark: {:?}", stream.device().stats());
 }
 
 /// A graph that waits at a latch and then makes many launches, with what its replays have come to.
@@ -266,6 +259,7 @@ fn a_replay_that_a_mark_cuts_in_two_still_fails_as_one(cx: &Context) -> Outcome 
     'forms: for form in forms(cx)? {
         let (device, reader, rig) =
             cx.rigged_with(|builder| builder.wait(WaitPlan::auto()).graph_form(form))?;
+        device.assume_a_spare_core();
         let (kernels, mut rounds) = (Kernels::build(&device)?, 0..ROUNDS);
         // A fault has to be planted before it is known whether its replay is cut, so this may take several.
         loop {
@@ -274,9 +268,11 @@ fn a_replay_that_a_mark_cuts_in_two_still_fails_as_one(cx: &Context) -> Outcome 
             let mut was_cut = false;
             // The first replay also records for what it needs of another stream.
             while !was_cut || stepper.replays < 2 {
-                if rounds.next().is_none() {
-                    return give_up(&device, &format!("no replay was cut in the form {form:?}"));
-                }
+                assert!(
+                    rounds.next().is_some(),
+                    "no {form:?} replay was cut: {:?}",
+                    device.stats()
+                );
                 let (outcome, is_cut) = stepper.run(&stream, &rig, form)?;
                 was_cut = outcome.map(|()| is_cut)?;
             }

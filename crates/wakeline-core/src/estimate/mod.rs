@@ -74,6 +74,10 @@ pub struct Estimator {
     pub(crate) wakes: Wakes,
     /// Until then, the waiting threads are taken to have no core to spare.
     pub(crate) crowded_until: Time,
+    /// Makes `auto` plan as if a core were always spare. It is for tests, which must see `auto` spin and
+    /// place marks however busy the machine is.
+    #[doc(hidden)]
+    pub assumes_a_spare_core: bool,
 }
 
 impl Default for Estimator {
@@ -86,7 +90,13 @@ impl Estimator {
     /// An estimator that knows nothing.
     pub fn new() -> Self {
         let sets = vec![Default::default(); SETS];
-        Self { sets, tick: 0, wakes: Wakes::UNKNOWN, crowded_until: Time::ZERO }
+        Self {
+            sets,
+            tick: 0,
+            wakes: Wakes::UNKNOWN,
+            crowded_until: Time::ZERO,
+            assumes_a_spare_core: false,
+        }
     }
 
     /// Notes that a waiter was [held up](crate::Wait::was_held_up) because other threads had its core.

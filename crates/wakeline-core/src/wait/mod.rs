@@ -159,7 +159,8 @@ impl Wait {
         // A spin for short work takes no more of the core than a wake would.
         let is_long = whole.as_ref().is_some_and(|whole| whole.likeliest > SHORT);
         let crowded = is_long && now < estimator.crowded_until;
-        if crowded || lessons.is_some_and(|lessons| lessons.score.is_resting(now)) {
+        let is_resting = lessons.is_some_and(|lessons| lessons.score.is_resting(now));
+        if (crowded || is_resting) && !estimator.assumes_a_spare_core {
             self.schedule = Schedule::park(ParkReason::NoSpareCore);
             return;
         }

@@ -180,6 +180,13 @@ impl Device {
         })
     }
 
+    /// Makes `auto` spin and place marks however busy the machine is. It is for tests, and not part of the
+    /// stable API.
+    #[doc(hidden)]
+    pub fn assume_a_spare_core(&self) {
+        self.0.0.get().iter().for_each(|state| state.pacer.assume_a_spare_core());
+    }
+
     /// How its waits have gone. All zeros in a forked child.
     pub fn stats(&self) -> Stats {
         let Ok(state) = self.0.0.get() else { return Stats::default() };

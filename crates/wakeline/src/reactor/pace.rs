@@ -103,6 +103,10 @@ impl Pacer {
         Stats { word_wait: super::word::instruction(), ..self.state.lock().stats }
     }
 
+    pub fn assume_a_spare_core(&self) {
+        self.state.lock().estimator.assumes_a_spare_core = true;
+    }
+
     pub(super) fn begin(&self, plan: &WaitPlan, work: Work, now: Time) -> Wait {
         let mut books = self.state.lock();
         // Checked here and not in `book`, which any thread may call: what matters is whether the waiting

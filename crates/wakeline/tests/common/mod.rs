@@ -16,6 +16,7 @@ pub struct Steady {
 
 impl Steady {
     pub fn new(device: &Device) -> Self {
+        device.assume_a_spare_core();
         let source = Source::new().cpu("busy", |_, args| {
             let until = Instant::now() + Duration::from_micros(args.scalar(0));
             while Instant::now() < until {}
@@ -37,25 +38,18 @@ impl Steady {
         self.queue(micros);
         self.stream.record()
     }
-}
 
-/// On a busy machine `auto` soon finds that no core is spare, and then only parks. A new device has yet to
-/// find that, so a test that needs a spin tries many devices, with a few jobs on each.
-pub const DEVICES: u32 = 2_000;
-pub const JOBS: u32 = 25;
-
-/// Runs jobs until a timer has ended a sleep and the spin after it has caught the finish.
-pub async fn until_predicted(open: impl Fn() -> Device) -> Report {
-    for _ in 0..DEVICES {
-        let steady = Steady::new(&open());
-        for _ in 0..JOBS {
-            let report = making_way(steady.launch(1_000)).await;
+    /// Runs jobs until a timer has ended a sleep and the spin after it has caught the finish. A
+    /// loaded machine only makes that take longer.
+    pub async fn until_predicted(self) -> Report {
+        for _ in 0..50_000 {
+            let report = making_way(self.launch(1_000)).await;
             if report.ending == Ending::Spin && report.slept > Duration::ZERO {
                 return report;
             }
         }
+        panic!("no wait was predicted: {:?}", self.stream.device().stats());
     }
-    panic!("no wait was predicted");
 }
 
 /// Notes a wake, and passes it on.

@@ -6,12 +6,12 @@ use std::time::Duration;
 use cudarc::driver::CudaContext;
 use wakeline::ErrorKind::{Driver, InvalidInput, Unsupported};
 use wakeline::{
-    Args, Buffer, Device, DeviceBuilder, Graph, GraphForm, Grid, ParkReason, Rect, Source, Stream,
-    WaitPlan, block_on,
+    Args, Buffer, Device, DeviceBuilder, Graph, GraphForm, Grid, Rect, Source, Stream, WaitPlan,
+    block_on,
 };
 use wakeline_sim::Setup;
 
-use super::harness::{Tests, eventually, skip};
+use super::harness::{Tests, eventually};
 use super::interop::overtaken_by_a_capture;
 use super::raw::{Api, calls, foreign, live, set, signal};
 use super::support::{Bench, fails, hold, leaves, with_handle};
@@ -136,10 +136,11 @@ fn a_replay_of_100_launches_is_a_few_calls() {
 
 fn auto_marks_within_a_native_replay() {
     let Bench { device, stream, .. } = &open(|builder| builder.wait(WaitPlan::auto()));
+    device.assume_a_spare_core();
     let graph = naps(device);
     let expected = Counts::from([(UPDATE_KERNEL, 1), (LAUNCH, 2), (WRITE, 2), (RECORD, 2)]);
     let (mut marked, mut is_used, mut is_counted) = (Counts::new(), false, false);
-    // No forecast can follow these times.
+    // A loaded machine only makes it take longer. No forecast can follow these times.
     for round in 0..1000u32 {
         let micros = 4000 + round.wrapping_mul(2_654_435_761).rotate_left(round) % 30_000;
         let (counts, report) = step(stream, &graph, micros);
@@ -153,10 +154,7 @@ fn auto_marks_within_a_native_replay() {
             return assert_eq!(calls("cuLaunchKernel"), 0);
         }
     }
-    let stats = device.stats();
-    let is_crowded = stats.parked_because.get(ParkReason::NoSpareCore) > stats.waits / 2;
-    assert!(is_crowded, "used: {is_used}, with the calls {marked:?}: {stats:?}");
-    skip("the machine has no core to spare, and `auto` then places no marks")
+    panic!("used: {is_used}, with the calls {marked:?}: {:?}", device.stats());
 }
 
 /// A graph of `(n, grid, &x, &mut y, &mut z)`, with a copy, a launch and a fill that have holes.
