@@ -31,8 +31,8 @@ const COMPILING: Duration = Duration::from_secs(30);
 /// The longest that an exit waits for a call or a first launch that is behind other work, which may never
 /// end.
 const QUEUED: Duration = Duration::from_secs(2);
-/// The longest that an exit waits in all, in case one of the handler's own calls never returns.
-const IN_ALL: Duration = Duration::from_secs(40);
+/// The longest that an exit waits for the handler's thread, in case one of its calls never returns.
+const STUCK: Duration = Duration::from_secs(40);
 /// The most times that our handler is registered, as the C library never frees a registration.
 const MOST_HANDLERS: usize = 1024;
 
@@ -44,8 +44,8 @@ static FIRST_LAUNCHES: Mutex<Vec<Weak<dyn FirstLaunch>>> = Mutex::new(Vec::new()
 /// The process that the counts above are of.
 static OWNER: OnceLock<Process> = OnceLock::new();
 
-/// See [`before_exit`].
-static LAST_WORDS: OnceLock<extern "C" fn()> = OnceLock::new();
+/// The hook of [`before_exit`], and the process that set it.
+static LAST_WORDS: OnceLock<(extern "C" fn(), Process)> = OnceLock::new();
 
 /// A launch for which the driver may compile on a thread of its own.
 pub(crate) trait FirstLaunch: Send + Sync {
@@ -135,7 +135,7 @@ pub(crate) fn has_begun() -> bool {
 /// Has `hook` called when the process exits, while drivers may still be called. There is one hook, which
 /// may be called more than once, on any thread, and in a forked child too.
 pub fn before_exit(hook: extern "C" fn()) {
-    if LAST_WORDS.set(hook).is_err() {
+    if LAST_WORDS.set((hook, Process::current())).is_err() {
         return;
     }
     #[cfg(not(unix))]
@@ -202,28 +202,28 @@ fn register() {
 
 #[cfg_attr(not(unix), expect(dead_code, reason = "it is registered only on Unix"))]
 extern "C" fn on_exit() {
-    // The handler runs in every program that links wakeline, and some have no driver and no hook.
-    let has_work = OWNER.get().map_or(LAST_WORDS.get().is_some(), |owner| owner.is_current());
-    let (ended, end) = mpsc::channel::<()>();
-    let start = || {
-        let thread = std::thread::Builder::new().name("wakeline-exit".into());
+    // The handler also runs in forked children, and in programs that have no driver and no hook.
+    let mut users = OWNER.get().into_iter().chain(LAST_WORDS.get().map(|(_, process)| process));
+    if users.any(|process| process.is_current()) && !has_begun() {
+        let (ended, end) = mpsc::channel::<()>();
         let work = move || {
             wind_down();
             drop(ended);
         };
-        thread.spawn(work).ok()
-    };
-    let Some(thread) = (has_work && !has_begun()).then(start).flatten() else { return wind_down() };
-    // Joined, so that its own thread-locals are destroyed before the drivers' statics are.
-    if end.recv_timeout(IN_ALL) == Err(RecvTimeoutError::Disconnected) {
-        _ = thread.join();
+        if let Ok(thread) = std::thread::Builder::new().name("wakeline-exit".into()).spawn(work)
+            && end.recv_timeout(STUCK) == Err(RecvTimeoutError::Disconnected)
+        {
+            // Its own thread-locals must be destroyed before the drivers' statics are.
+            return drop(thread.join());
+        }
     }
-    EXITING.store(true, SeqCst);
+    // If that thread could not start or is stuck, calls from here are a lesser risk than no wait at all.
+    wind_down();
 }
 
 /// Calls the hook of [`before_exit`], refuses more driver calls, and waits for those under way.
 fn wind_down() {
-    LAST_WORDS.get().inspect(|hook| hook());
+    LAST_WORDS.get().inspect(|(hook, _)| hook());
     // A forked child has none of the threads that were busy.
     if OWNER.get().is_some_and(|owner| !owner.is_current()) || EXITING.swap(true, SeqCst) {
         return;

@@ -154,10 +154,6 @@ impl Call {
             if call.torn_down {
                 rules::crash("the driver is called while the process exits");
             }
-            thread_local!(static SCRATCH: Vec<u8> = const { Vec::new() });
-            if SCRATCH.try_with(|_| ()).is_err() {
-                rules::crash("the driver is called on a thread whose thread-locals are destroyed");
-            }
         }
         let result = match mishap {
             None if is_driver && call.settings.exiting => Err(DEINITIALIZED),

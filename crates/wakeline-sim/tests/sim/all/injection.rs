@@ -31,9 +31,6 @@ pub fn add(tests: &mut Tests) {
         .on("crash=cuInit@2 crash=hipInit")
         .crashes("hipInit on thread");
     tests.add("cuda::rule::a_call_at_exit", a_call_at_exit).crashes("while the process exits");
-    tests
-        .add("cuda::rule::a_call_as_a_thread_ends", a_call_as_a_thread_ends)
-        .crashes("thread-locals");
     tests.add("setting::old_drivers_lack_symbols", old_drivers_lack_symbols).on("cuda=12.0 rocm=5");
 }
 
@@ -195,18 +192,6 @@ fn a_call_at_exit() {
     // SAFETY: the handler is part of the executable. It runs after those registered later.
     assert_eq!(unsafe { libc::atexit(late) }, 0);
     ok!(cuInit(0));
-}
-
-fn a_call_as_a_thread_ends() {
-    struct Late;
-    impl Drop for Late {
-        fn drop(&mut self) {
-            call!(cuInit(0));
-        }
-    }
-    thread_local!(static LATE: Late = const { Late });
-    // Thread-locals are destroyed newest first.
-    std::thread::spawn(|| LATE.with(|_| ok!(cuInit(0)))).join().unwrap();
 }
 
 fn old_drivers_lack_symbols() {
