@@ -225,11 +225,15 @@ fn an_endless_source_stops_for_a_stalled_consumer(cx: &Context) -> Outcome {
     let inputs = stream::iter(0..).inspect(|_| taken.add());
     let mut results =
         Pipeline::new(&device).map(inputs, |lane, n| async move { bump(kernels, &lane, n).await });
-    for n in 1..=300 {
-        assert_eq!(block_on(results.try_next())?, Some(n));
+    assert_eq!(block_on(results.try_next())?, Some(1));
+    // The first item may have been slow, and others are allowed to pass a slow item.
+    let at_first = taken.get();
+    for n in 2..=300 {
         // The consumer is so slow that all the work is done by each poll, and none of it is waited for.
         device.synchronize().wait()?;
-        assert!(taken.get() <= n as usize + 64, "{} are taken at result {n}", taken.get());
+        assert_eq!(block_on(results.try_next())?, Some(n));
+        let most = at_first.max(n as usize) + 64;
+        assert!(taken.get() <= most, "{} are taken at result {n}", taken.get());
     }
     Ok(())
 }
