@@ -229,7 +229,13 @@ fn never_idle_until(stream: &Stream, first: Latch, is_called: impl Fn() -> bool)
         let mut latch = first;
         eventually("the call is made on a busy device", || {
             let (sender, placed) = mpsc::channel();
-            scope.spawn(move || drop(sender.send((stream.record(), hold(stream)).1)));
+            // Sent from within the closure. The call may begin as soon as the latch is placed, and then
+            // `enqueue` does not return until that latch has opened.
+            let place = move |api: Api, stream| drop(sender.send(api.hold(stream)));
+            scope.spawn(move || {
+                let _event = stream.record();
+                with_handle(stream, place);
+            });
             // The call blocks that thread until the latch that we hold opens.
             eventually("a latch is placed", || {
                 placed.try_recv().map(|next| latch = next).is_ok() || is_called()
