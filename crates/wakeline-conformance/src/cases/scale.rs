@@ -186,6 +186,8 @@ fn a_call_costs_the_same_in_a_pool_of_many_pages(cx: &Context) -> Outcome {
     };
     let many = crate::scaled(10_000) * setting("WAKELINE_SCALE")?.unwrap_or(1) as usize;
     let (few, many) = (cost(100)?, cost(many)?);
-    assert!(many <= 2 * few, "{many} driver calls, after {few}");
+    // An operation that follows a pause also asks whether the stream is idle, so a slow run makes more calls.
+    // Even one call for each page would be far more than this allows.
+    assert!(many <= few + 6 * ROUNDS, "{many} driver calls, after {few}");
     Ok(())
 }
