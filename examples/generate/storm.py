@@ -24,6 +24,7 @@ PROMPTS = ["The capital of France is", "日本語の"]
 MIB = 2**20
 # Allocators and drivers keep some memory. A request that leaked its pages would lose far more.
 MOST_GROWTH = 16 * MIB
+MOST_STORMS = 12
 
 
 class Case(NamedTuple):
@@ -122,18 +123,19 @@ class Server:
         pages, in_use = self.stat("pages"), self.stat("bytes_in_use")
         answers, resident = 0, []
         # The first storm starts the threads and fills the pools that the second then has to do with.
-        for _ in range(2):
+        # A storm's clients may all leave while nothing is queued, so more follow until work is skipped.
+        while len(resident) < 2 or (not self.stat("ops_skipped") and len(resident) < MOST_STORMS):
             answers += self.storm(cases, hang_ups // 2)
             self.wait_until("pages_free", lambda free: free == pages)
             self.wait_until("bytes_in_use", lambda now: now <= in_use)
             resident.append(self.resident())
         skipped, left = self.stat("ops_skipped"), self.stat("most_ops_left")
         report = (
-            f"{answers} answers were right beside {hang_ups} hang-ups, which skipped {skipped} "
-            f"operations and each left at most {left}; resident memory went from "
-            f"{resident[0] / MIB:.1f} to {resident[1] / MIB:.1f} MiB"
+            f"{answers} answers were right beside {hang_ups // 2 * len(resident)} hang-ups, "
+            f"which skipped {skipped} operations and each left at most {left}; "
+            f"resident memory went from {resident[0] / MIB:.1f} to {resident[-1] / MIB:.1f} MiB"
         )
-        require(skipped > 0 and left <= 2 and resident[1] - resident[0] < MOST_GROWTH, report)
+        require(skipped > 0 and left <= 2 and resident[-1] - resident[0] < MOST_GROWTH, report)
         return report
 
 
