@@ -121,7 +121,8 @@ class Server:
     def check(self, cases: list[Case], hang_ups: int) -> str:
         self.check_refusals()
         pages, in_use = self.stat("pages"), self.stat("bytes_in_use")
-        answers, resident = 0, []
+        answers = 0
+        resident: list[int] = []
         # The first storm starts the threads and fills the pools that the second then has to do with.
         # A storm's clients may all leave while nothing is queued, so more follow until work is skipped.
         while len(resident) < 2 or (not self.stat("ops_skipped") and len(resident) < MOST_STORMS):
