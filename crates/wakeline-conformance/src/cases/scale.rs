@@ -166,7 +166,7 @@ fn a_call_costs_the_same_in_a_pool_of_many_pages(cx: &Context) -> Outcome {
             some.iter_mut().try_for_each(|page| stream.fill(page, 1))?;
             stream.record().wait()?;
         }
-        let (calls, start) = (rig::calls(), Instant::now());
+        let (calls, queries, start) = (rig::calls(), rig::queries(), Instant::now());
         for round in 0..ROUNDS {
             let (first, others) = pages.split_first_mut().expect("there are pages");
             let (other, mut args) =
@@ -177,17 +177,18 @@ fn a_call_costs_the_same_in_a_pool_of_many_pages(cx: &Context) -> Outcome {
             unsafe { stream.launch(&bump, Grid::linear(1), args) }?;
         }
         assert_eq!(read(&stream, pages[0].slice(..1)?)?, [1 + ROUNDS as u32]);
-        let calls = rig::calls() - calls;
+        let queries = rig::queries() - queries;
+        let calls = rig::calls() - calls - queries;
         println!(
-            "{count} pages: {calls} driver calls, {:?} a round",
+            "{count} pages: {queries} queries, {calls} other driver calls, {:?} a round",
             start.elapsed() / ROUNDS as u32
         );
+        // A round has two operations.
+        assert!(queries <= 4 * ROUNDS, "{queries} queries in {ROUNDS} rounds");
         Ok(calls)
     };
     let many = crate::scaled(10_000) * setting("WAKELINE_SCALE")?.unwrap_or(1) as usize;
     let (few, many) = (cost(100)?, cost(many)?);
-    // An operation that follows a pause also asks whether the stream is idle, so a slow run makes more calls.
-    // Even one call for each page would be far more than this allows.
-    assert!(many <= few + 6 * ROUNDS, "{many} driver calls, after {few}");
+    assert!(many <= 2 * few, "{many} driver calls, after {few}");
     Ok(())
 }

@@ -33,15 +33,26 @@ pub fn is_ringing() -> bool {
     RINGING.get()
 }
 
+const QUERY: &str = "a query";
+
 static CALLS: AtomicUsize = AtomicUsize::new(0);
+static QUERIES: AtomicUsize = AtomicUsize::new(0);
 
 /// How often any rigged driver has been entered, other than by the reactor, whose visits go by the clock.
 pub fn calls() -> usize {
     CALLS.load(SeqCst)
 }
 
+/// How many of the [`calls`] were queries. An operation makes one if it follows a pause, so a slow run has more.
+pub fn queries() -> usize {
+    QUERIES.load(SeqCst)
+}
+
 fn enter(call: &'static str) {
-    CALLS.fetch_add((std::thread::current().name() != Some("wakeline-react")).into(), SeqCst);
+    if std::thread::current().name() != Some("wakeline-react") {
+        CALLS.fetch_add(1, SeqCst);
+        QUERIES.fetch_add((call == QUERY).into(), SeqCst);
+    }
     if is_ringing() {
         _ = BREACH.set(call);
     }

@@ -41,7 +41,7 @@ impl Port for RiggedQueue {
     type Error = Error;
 
     fn query(&self) -> Progress<Error> {
-        enter("a query");
+        enter(super::QUERY);
         let mut progress = self.inner.query();
         let mut state = self.state.lock().unwrap();
         state.waits.retain(|(_, (flushed, needed))| flushed.load(SeqCst) < *needed);
