@@ -13,6 +13,7 @@ fn a_grid_that_grows_with_each_step_is_still_predicted() {
     // A loaded machine only makes it take longer.
     let predicted = (0..50).any(|_| {
         let steady = Steady::new(&Device::open("cpu").unwrap());
+        steady.stream.device().assume_a_spare_core();
         (1..=1_000).any(|threads| {
             steady.queue_over(Grid::new(1, threads), 0);
             let report = block_on(making_way(steady.launch(1_000)));

@@ -16,7 +16,6 @@ pub struct Steady {
 
 impl Steady {
     pub fn new(device: &Device) -> Self {
-        device.assume_a_spare_core();
         let source = Source::new().cpu("busy", |_, args| {
             let until = Instant::now() + Duration::from_micros(args.scalar(0));
             while Instant::now() < until {}
@@ -42,6 +41,7 @@ impl Steady {
     /// Runs jobs until a timer has ended a sleep and the spin after it has caught the finish. A
     /// loaded machine only makes that take longer.
     pub async fn until_predicted(self) -> Report {
+        self.stream.device().assume_a_spare_core();
         for _ in 0..50_000 {
             let report = making_way(self.launch(1_000)).await;
             if report.ending == Ending::Spin && report.slept > Duration::ZERO {
