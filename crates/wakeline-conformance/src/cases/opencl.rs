@@ -95,9 +95,7 @@ fn a_part_is_reached_only_through_its_own_sub_buffer(cx: &Context) -> Outcome {
 }
 
 fn a_pool_of_many_parts_is_not_named_where_the_driver_would_visit_them(cx: &Context) -> Outcome {
-    shim::open(cx)?;
-    shim::ON_CPU.store(true, SeqCst);
-    let (device, stream) = cx.open()?;
+    let (device, stream) = shim::open_on_cpu(cx)?;
     let (bump, pool) = (Kernels::build(&device)?.get("bump"), stream.zeros::<u32>(100 * STEP)?);
     let (all, mut pages) = (pool.untracked(), pool.into_chunks(STEP)?);
     for count in [1, 100] {
@@ -125,9 +123,7 @@ fn a_kernel_tells_slices_of_one_length_apart(cx: &Context) -> Outcome {
 /// launch.
 fn a_slice_where_no_sub_buffer_can_start_is_copied_in_and_out(cx: &Context) -> Outcome {
     const HALF: usize = STEP / 2;
-    let gpu = shim::open(cx)?.0;
-    shim::ON_CPU.store(true, SeqCst);
-    for device in [gpu, cx.open()?.0] {
+    for (device, _) in [shim::open(cx)?, shim::open_on_cpu(cx)?] {
         let (kernels, data) = (Kernels::build(&device)?, Vec::from_iter(0..6 * HALF as u32));
         let starts = [(1, 0), (0, 1), (3, 2), (4, 3), (1, 4)].map(|(x, y)| (x * HALF, y * HALF));
         let results = Pipeline::new(&device).map(stream::iter(starts), move |lane, (from, to)| {
@@ -319,10 +315,8 @@ fn a_device_without_a_timer_gives_no_time(cx: &Context) -> Outcome {
 
 /// The exit destroys its own thread's thread-locals first, the driver's among them.
 fn the_exit_asks_about_a_first_launch_from_a_live_thread(cx: &Context) -> Outcome {
-    shim::open(cx)?;
     // Only a driver on the CPU compiles for a first launch.
-    shim::ON_CPU.store(true, SeqCst);
-    let (device, stream) = cx.open()?;
+    let (device, stream) = shim::open_on_cpu(cx)?;
     let (kernels, mut x) = (Kernels::build(&device)?, stream.zeros(64)?);
     stream.record().wait()?;
     let latch = Latch::hold(&stream)?;

@@ -46,7 +46,7 @@ pub static FAILS_LATE: AtomicBool = AtomicBool::new(false);
 pub static IS_BOUNDLESS: AtomicBool = AtomicBool::new(false);
 pub static REFUSE_NEXT_FLUSH: AtomicBool = AtomicBool::new(false);
 /// Makes the device claim to run on the CPU.
-pub static ON_CPU: AtomicBool = AtomicBool::new(false);
+static ON_CPU: AtomicBool = AtomicBool::new(false);
 /// How many times the compiler has been called.
 pub static BUILDS: AtomicUsize = AtomicUsize::new(0);
 
@@ -364,11 +364,18 @@ pub fn open(cx: &Context) -> Outcome<(Device, Stream)> {
     if !make_writable(table) {
         return skip("the shim changes a driver's table of functions, which it can only on Linux");
     }
-    // SAFETY: the one device that is open has no work.
+    // SAFETY: the table changes only the first time, when the one device that is open has no work.
     unsafe { take(table) };
     let (device, stream) = cx.open_with(|builder| builder.wait(WaitPlan::block()))?;
     if device.info().kind != DeviceKind::Gpu || !device.info().driver.contains("PoCL") {
         return skip("the loader does not call the driver through its table of functions");
     }
     Ok((device, stream))
+}
+
+/// Like [`open`], but from now on the device claims to run on the CPU.
+pub fn open_on_cpu(cx: &Context) -> Outcome<(Device, Stream)> {
+    open(cx)?;
+    ON_CPU.store(true, SeqCst);
+    Ok(cx.open()?)
 }
