@@ -29,29 +29,33 @@ fn memory_levels_off_when_nothing_is_awaited(cx: &Context) -> Outcome {
 
 fn rounds_of_launch_and_await_stay_flat(cx: &Context) -> Outcome {
     let (probe, tenth) = (Probe::new()?, scaled(10_000));
-    let (device, stream, rig) = cx.rigged()?;
-    let (kernels, mut x) = (Kernels::build(&device)?, stream.zeros(1)?);
-    let mut sorted_times = || -> Outcome<Vec<Duration>> {
+    let sorted_times = |stream: &Stream, kernels: &Kernels, x: &mut wakeline::Buffer<u32>| {
         let mut times = Vec::with_capacity(tenth);
         for _ in 0..tenth {
             let start = Instant::now();
-            kernels.bump(&stream, &mut x)?;
+            kernels.bump(stream, &mut *x)?;
             stream.record().wait()?;
             times.push(start.elapsed());
         }
         times.sort();
-        Ok(times)
+        Outcome::Ok(times)
     };
-    let first = sorted_times()?;
-    let objects = rig.live();
-    let parts = 1 + probe.assert_level(8, tenth, || sorted_times().map(drop))?;
-    // A quick round at the end against a usual one at the start: load delays some, and growth all.
-    let (early, mut late) = (first[tenth / 2], Vec::new());
-    while late.last().is_none_or(|late| *late > early * 2) {
-        assert!(late.len() < 10, "a round took {early:?} at first, and {late:?} at last");
-        late.push(sorted_times()?[tenth / 20]);
+    let (device, stream, rig) = cx.rigged()?;
+    let (kernels, mut x) = (Kernels::build(&device)?, stream.zeros(1)?);
+    let mut part = || sorted_times(&stream, &kernels, &mut x);
+    let (mut young, objects) = (part()?[tenth / 2], rig.live());
+    let parts = 2 + probe.assert_level(8, tenth, || part().map(drop))?;
+    // A quick round of this device against a usual one of a young device: load delays some, and growth all.
+    let (mut old, mut misses) = (part()?[tenth / 20], Vec::new());
+    while old > young * 2 {
+        misses.push((young, old));
+        assert!(misses.len() < 10, "the rounds of a young and of an old device took {misses:?}");
+        // Or the waiter and the device have come to share a core, which a new device would meet too.
+        let (device, stream, _) = cx.rigged()?;
+        young = sorted_times(&stream, &Kernels::build(&device)?, &mut stream.zeros(1)?)?[tenth / 2];
+        old = part()?[tenth / 20];
     }
     assert_eq!(rig.live(), objects);
-    assert_eq!(read(&stream, &x)?, [(tenth * (parts + late.len())) as u32]);
+    assert_eq!(read(&stream, &x)?, [(tenth * (parts + misses.len())) as u32]);
     Ok(())
 }
