@@ -74,11 +74,11 @@ fn timed_events_measure_the_device(cx: &Context) -> Outcome {
 
 fn a_timed_event_tells_when_it_finished_on_the_hosts_clock(cx: &Context) -> Outcome {
     const PAUSE: Duration = Duration::from_millis(40);
-    let (_, stream) = cx.open()?;
-    fails(stream.record().finished_at(), InvalidInput, &["record_timed"]);
     // A pause on each side tells the finish from the queueing and from the query. A loaded machine
-    // may spoil an attempt.
+    // may spoil an attempt, or the reading of the clock at `open`, so each attempt has a new device.
     for _ in 0..50 {
+        let (_, stream) = cx.open()?;
+        fails(stream.record().finished_at(), InvalidInput, &["record_timed"]);
         let (latch, end) = (Latch::hold(&stream)?, stream.record_timed());
         thread::sleep(PAUSE);
         fails(end.finished_at(), InvalidInput, &["not finished"]);
